@@ -1,0 +1,49 @@
+"""Learn to debug batched data in torch, TensorDict and TorchRL.
+
+The public names resolve on first use, so importing this package loads no torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tdtutor.comparing import compare
+    from tdtutor.diagnosis import diagnose
+    from tdtutor.diagnosis.envs import check_env
+    from tdtutor.diagnosis.watching import watch
+    from tdtutor.exercises import exercise
+    from tdtutor.predicting import predict
+    from tdtutor.showing import show
+    from tdtutor.start_page import overview
+
+__version__ = "0.1.0"
+__all__ = ["check_env", "compare", "diagnose", "exercise", "overview", "predict", "show", "watch"]
+
+_HOMES = {
+    "check_env": "diagnosis.envs",
+    "compare": "comparing",
+    "diagnose": "diagnosis",
+    "exercise": "exercises",
+    "overview": "start_page",
+    "predict": "predicting",
+    "show": "showing",
+    "watch": "diagnosis.watching",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"tdtutor has no {name!r}; it offers {', '.join(__all__)}")
+    return getattr(import_module(f"tdtutor.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+def load_ipython_extension(shell: Any) -> None:
+    import_module("tdtutor.ipython").load(shell)
+
+
+def unload_ipython_extension(shell: Any) -> None:
+    import_module("tdtutor.ipython").unload(shell)

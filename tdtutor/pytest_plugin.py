@@ -1,0 +1,1 @@
+"""`pytest --tdtutor`: add the diagnosis to each failure's report."""

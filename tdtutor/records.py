@@ -1,0 +1,104 @@
+"""Plain descriptions of data and of what is wrong with it. None keeps a tensor or a frame."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+KeyPath = tuple[str, ...]
+Kind = Literal["tensor", "array", "ragged", "spec", "object", "group", "lazy"]
+Aspect = Literal["presence", "kind", "batch_size", "shape", "dtype", "device"]
+
+RAGGED_AXIS = -1
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """One leaf or container. A container's shape is its batch size; a dict has none."""
+
+    path: KeyPath
+    kind: Kind
+    shape: tuple[int, ...] | None
+    dtype: str  # "float32"; the type's name for a container or a non-tensor value
+    device: str
+    batch_dims: int  # how many leading axes of the shape are batch axes
+    note: str = ""
+
+    @property
+    def is_container(self) -> bool:
+        return self.kind in ("group", "lazy")
+
+
+@dataclass(frozen=True, slots=True)
+class Mismatch:
+    """One way in which entries disagree at one key."""
+
+    path: KeyPath
+    aspect: Aspect
+    entry: int  # the odd one out or, with no majority, the first that differs from entry 0
+    actual: str  # what that entry has
+    expected: str  # what the majority has or, with no majority, entry 0
+    reference: int  # the first entry that has what is expected
+    differing: int  # how many entries lack what is expected
+    total: int
+    has_majority: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """A whole value. `nodes[0]` is its root, and parents come before their children."""
+
+    nodes: tuple[Node, ...]
+    mismatches: tuple[Mismatch, ...] = ()  # among the members of the lazy stacks inside it
+
+
+@dataclass(frozen=True, slots=True)
+class Column:
+    """Entries that share one layout."""
+
+    entries: tuple[int, ...]
+    layout: Layout
+    label: str = ""  # replaces "entry 3" where entries have names, such as "spec" and "step 4"
+
+
+@dataclass(frozen=True, slots=True)
+class Lineup:
+    """Entries side by side."""
+
+    columns: tuple[Column, ...]
+    mismatches: tuple[Mismatch, ...]
+    total: int
+
+
+Picture = Layout | Lineup
+
+
+@dataclass(frozen=True, slots=True)
+class SourceLine:
+    """A line of the user's own code. `file` is a bare file name, or empty for a notebook cell."""
+
+    file: str
+    number: int
+    function: str  # empty at the top level
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """What went wrong and what to do. `cause` and `fix` may put code in `backticks`."""
+
+    cause: str
+    fix: str
+    lesson: str | None = None
+    key: str | KeyPath | None = None  # as TensorDict spells keys, or a variable's name
+    entry: int | None = None
+    expected: str | None = None
+    actual: str | None = None
+    line: SourceLine | None = None
+    picture: Picture | None = None
+    step: int | None = None  # set by check_env
+
+
+def as_key(path: KeyPath) -> str | KeyPath | None:
+    """A path as TensorDict spells it: a string at the top level, a tuple below."""
+    if not path:
+        return None
+    return path[0] if len(path) == 1 else path
