@@ -1,0 +1,83 @@
+"""Tell the user's frames from the libraries', and find the user's line."""
+
+import linecache
+import os
+import re
+import sysconfig
+from collections.abc import Iterator
+from functools import lru_cache
+from types import TracebackType
+
+from tdtutor.records import SourceLine
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_LIBRARY_FOLDERS = tuple(
+    os.path.join(os.path.normcase(os.path.realpath(folder)), "")
+    for folder in (_PACKAGE, sysconfig.get_path("stdlib"), os.path.dirname(os.__file__))
+)
+_INSTALLED = re.compile(r"[\\/](site|dist)-packages[\\/]")
+_CELL = re.compile(r"^<ipython-input-|[\\/]ipykernel_\d+[\\/]")
+_LONGEST_CHAIN = 20
+
+
+@lru_cache(maxsize=4096)
+def is_user_code(filename: str) -> bool:
+    """True for cells, scripts and tests; false for Python's own and installed code, and ours."""
+    if filename.startswith("<"):
+        return not filename.startswith("<frozen ")
+    if _INSTALLED.search(filename) or filename.endswith((".pyx", ".pxd")):
+        return False
+    return not os.path.normcase(os.path.realpath(filename)).startswith(_LIBRARY_FOLDERS)
+
+
+def user_line(error: BaseException) -> SourceLine | None:
+    """The innermost line of the user's own code that the error passed through."""
+    for link in chain_of(error):
+        for step in reversed(list(steps_of(link))):
+            if is_user_step(step):
+                return source_line(step)
+    return None
+
+
+def is_user_step(step: TracebackType) -> bool:
+    code = step.tb_frame.f_code
+    if code.co_filename == "<string>" and code.co_qualname.startswith("__create_fn__"):
+        return False  # a method that `dataclasses` wrote
+    return is_user_code(code.co_filename)
+
+
+def source_line(step: TracebackType) -> SourceLine:
+    code = step.tb_frame.f_code
+    number = step.tb_lineno or 0
+    return SourceLine(
+        file="" if _CELL.search(code.co_filename) else os.path.basename(code.co_filename),
+        number=number,
+        function="" if code.co_name == "<module>" else code.co_name,
+        text=linecache.getline(code.co_filename, number).strip(),
+    )
+
+
+def steps_of(error: BaseException) -> Iterator[TracebackType]:
+    """The entries of a traceback, outermost first."""
+    step = _slot(error, "__traceback__")
+    while isinstance(step, TracebackType):
+        yield step
+        step = step.tb_next
+
+
+def chain_of(error: BaseException) -> list[BaseException]:
+    """The error, then what it was raised from or while handling, and so on."""
+    chain = [error]
+    while len(chain) < _LONGEST_CHAIN:
+        earlier = _slot(chain[-1], "__cause__")
+        if earlier is None:
+            earlier = _slot(chain[-1], "__context__")
+        if not isinstance(earlier, BaseException) or any(earlier is link for link in chain):
+            break
+        chain.append(earlier)
+    return chain
+
+
+def _slot(error: BaseException, name: str) -> object:
+    # A subclass may override these with properties, which are the user's code.
+    return vars(BaseException)[name].__get__(error)
