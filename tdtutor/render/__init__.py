@@ -1,0 +1,1 @@
+"""Records to text and HTML. No torch, no widgets."""
