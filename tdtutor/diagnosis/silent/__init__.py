@@ -1,0 +1,1 @@
+"""The checks behind `watch()`, which look at torch calls that succeeded."""
