@@ -225,7 +225,7 @@ def _next_role(role: Role, operation: Operation, args: Args, result: Tensor) -> 
 
 def _is_view_of(column: Tensor, flat: Tensor) -> bool:
     """True for a tensor against itself turned into a column, which is always pairwise code."""
-    return column._base is flat and column.storage_offset() == flat.storage_offset()
+    return column._base is flat
 
 
 def _user_frame_of(pair: Pair) -> FrameType | None:
