@@ -82,6 +82,7 @@ ACCIDENTS = [
     lambda a, b: F.mse_loss(a, torch.rand(N).unsqueeze(1)),
     lambda a, b: ((a - torch.rand(N).unsqueeze(1)) ** 2).mean(),
     lambda a, b: -(weight(a) * torch.rand(N)[:, None]).mean(),
+    lambda a, b: (a == torch.rand(N).unsqueeze(1)).float().mean(),
     dqn_target,
 ]
 DELIBERATE = [
@@ -92,6 +93,7 @@ DELIBERATE = [
     lambda a, b: b * a[None],
     lambda a, b: b - b.T,
     lambda a, b: a.view(-1, 1) - a,
+    lambda a, b: ((b[:, 0][:, None] - b[:, 0]) ** 2).mean(),
     lambda a, b: ((a[:, None] - a) ** 2).mean(),
     lambda a, b: ((a[:, None] - torch.rand(N)) ** 2).mean(1),
     lambda a, b: (a[:, None] - torch.rand(N)).abs().mean(),
@@ -144,6 +146,11 @@ def test_a_finding_uses_the_readers_names_and_line():
     assert "`returns` of shape [4, 1] meets `values.detach()` of shape [4]" in finding.cause
     assert finding.line.text == "returns - values.detach()"
     assert finding.cause in repr(w) and "returns" in w._repr_mimebundle_()["text/html"]
+
+
+def test_a_loss_quotes_its_arguments():
+    (finding,) = findings_of(lambda a, b: nn.MSELoss()(a * 2, b + 1))
+    assert "`b + 1` of shape [4, 1] meets `a * 2` of shape [4]" in finding.cause
 
 
 def test_a_matrix_given_to_a_loss_is_reported_where_it_grew():

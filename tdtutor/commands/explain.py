@@ -25,9 +25,7 @@ def main(args: Namespace) -> int:
     if not text.strip():
         raise UserError("The input is empty. Paste the traceback, down to its last line.")
     matches = matches_in(text)
-    # A paste can hold characters that the terminal's encoding lacks.
-    encoding = sys.stdout.encoding or "utf-8"
-    print(report(matches).encode(encoding, "replace").decode(encoding))
+    print(report(matches))
     return 0 if matches else 1
 
 

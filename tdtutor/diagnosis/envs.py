@@ -169,11 +169,10 @@ def _own_random_state() -> Iterator[None]:
 
 def _coverage(run: _Run) -> str:
     steps = f"{run.steps:,} step{'s' * (run.steps != 1)}"
-    if run.ends:
-        seen = f"Checked {steps} and {run.ends:,} episode end{'s' * (run.ends != 1)}."
-    else:
-        seen = (
-            f"Checked {steps}, but no episode ended, so last steps and later resets are unchecked."
-        )
-    more = "" if run.ends else "Raise `steps`, or give the env a time limit."
-    return f"{seen} {run.stop or more}".strip()
+    if run.ends or run.stop:
+        ends = f"{run.ends:,} episode end{'s' * (run.ends != 1)}"
+        return f"Checked {steps} and {ends}. {run.stop}".strip()
+    return (
+        f"Checked {steps}, but no episode ended, so last steps and later resets are unchecked. "
+        "Raise `steps`, or give the env a time limit."
+    )

@@ -41,6 +41,7 @@ class Operation(Enum):
     SUBTRACT = auto()
     MULTIPLY = auto()
     POWER = auto()
+    EQUAL = auto()
     SQUARE = auto()
     ABSOLUTE = auto()
     KEEP = auto()  # a cast, a copy or a change of sign
@@ -75,6 +76,7 @@ class Broadcasts:
             (calls.SUBTRACTIONS, self._broadcasting(Operation.SUBTRACT)),
             (calls.PRODUCTS, self._broadcasting(Operation.MULTIPLY)),
             (calls.POWERS, self._broadcasting(Operation.POWER)),
+            (calls.EQUALITIES, self._broadcasting(Operation.EQUAL)),
             (calls.OTHER_BROADCASTING, self._broadcasting(Operation.OTHER)),
             (f"{calls.CASTS} {calls.NEGATIONS}", partial(self._follow, Operation.KEEP)),
             ("square", partial(self._follow, Operation.SQUARE)),
@@ -115,18 +117,24 @@ class Broadcasts:
     def _grew(self, operation: Operation, tensors: list[Tensor], pair: Pair, result: Any) -> None:
         column, flat = pair
         frame = _user_frame_of(pair)
-        if frame is None or self._log.covers(frame) or _is_view_of(column, flat):
+        if frame is None or self._log.covers(frame):
+            return
+        by_hand = self._mark_of(column) is _COLUMN
+        # A tensor against itself turned into a column is always pairwise code.
+        if column._base is flat or (by_hand and column.data_ptr() == flat.data_ptr()):
             return
         place = (frame.f_code, frame.f_lasti, column.shape)
         if place not in self._readings:
             pairwise = is_written_as_pairwise(frame, column)
             self._readings[place] = growth_at(frame, tensors, pair), pairwise
         growth, pairwise = self._readings[place]
-        if not pairwise and self._mark_of(column) is not _COLUMN:
+        if not (pairwise or by_hand):
             self._log.add(growth.site, finding_of(growth))
         elif operation is Operation.SUBTRACT:
             self._set_mark(result, Mark(Role.DIFFERENCE, growth))
-        elif operation is Operation.MULTIPLY and result.requires_grad:
+        elif operation is Operation.EQUAL or (
+            operation is Operation.MULTIPLY and result.requires_grad
+        ):
             self._set_mark(result, Mark(Role.LOSS_TERM, growth))
         elif isinstance(result, Tensor):
             self._set_mark(result, Mark(Role.MATRIX, growth))
@@ -140,7 +148,7 @@ class Broadcasts:
             return
         # A loss compares row with row, however the extra axis got there.
         if pair := growing_pair(tensors):
-            growth = growth_at(frame, tensors, pair)
+            growth = growth_at(frame, tensors, pair, is_loss=True)
             self._log.add(growth.site, finding_of(growth))
         elif tensors[0].shape != tensors[1].shape:
             for mark in map(self._mark_of, tensors):
@@ -221,11 +229,6 @@ def _next_role(role: Role, operation: Operation, args: Args, result: Tensor) -> 
         or (operation is Operation.ABSOLUTE and result.requires_grad)
     )
     return Role.LOSS_TERM if role is Role.DIFFERENCE and is_error_term else Role.MATRIX
-
-
-def _is_view_of(column: Tensor, flat: Tensor) -> bool:
-    """True for a tensor against itself turned into a column, which is always pairwise code."""
-    return column._base is flat
 
 
 def _user_frame_of(pair: Pair) -> FrameType | None:

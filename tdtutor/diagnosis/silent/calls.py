@@ -12,14 +12,15 @@ Check = Callable[[Args, Kwargs, Any], None]
 SUBTRACTIONS = "sub subtract rsub __sub__ __rsub__"
 PRODUCTS = "mul multiply __mul__ __rmul__"
 POWERS = "pow __pow__"
+EQUALITIES = "eq __eq__"
 OTHER_BROADCASTING = """
     add div divide true_divide floor_divide remainder fmod float_power atan2 arctan2 hypot
     copysign xlogy logaddexp logaddexp2 heaviside lerp addcmul addcdiv
     maximum minimum fmax fmin max min clamp clip clamp_min clamp_max where masked_fill
-    eq ne lt le gt ge not_equal less less_equal greater greater_equal isclose
+    ne lt le gt ge not_equal less less_equal greater greater_equal isclose
     logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor
     __add__ __radd__ __div__ __rdiv__ __truediv__ __rtruediv__ __floordiv__ __rfloordiv__
-    __mod__ __rmod__ __rpow__ __eq__ __ne__ __lt__ __le__ __gt__ __ge__
+    __mod__ __rmod__ __rpow__ __ne__ __lt__ __le__ __gt__ __ge__
     __and__ __rand__ __or__ __ror__ __xor__ __rxor__
 """
 # These broadcast their operands and give back something of another shape.

@@ -56,13 +56,18 @@ def growing_pair(tensors: list[torch.Tensor]) -> Pair | None:
     return None
 
 
-def growth_at(frame: FrameType, tensors: list[torch.Tensor], pair: Pair) -> Growth:
+def growth_at(
+    frame: FrameType, tensors: list[torch.Tensor], pair: Pair, is_loss: bool = False
+) -> Growth:
     column, flat = pair
     names = [name_of(column, frame), name_of(flat, frame)]
     node = expression_at(frame)
-    if isinstance(node, ast.BinOp | ast.Compare) and len(tensors) == 2:
+    sides = node.args if is_loss and isinstance(node, ast.Call) else []
+    if isinstance(node, ast.BinOp | ast.Compare):
+        sides = operands_of(node)
+    if len(sides) == len(tensors) == 2:
         # Python may swap the operands, so a side known by identity outranks their order.
-        left, right = map(quote, operands_of(node) or [node, node])
+        left, right = map(quote, sides)
         if names[0] or names[1]:
             column_is_left = names[0] == left if names[0] else names[1] == right
         else:
@@ -119,6 +124,6 @@ def finding_of(growth: Growth, sequel: str = "") -> Finding:
         actual=str(result),
         picture=lineup_of(
             [blank.expand(flat), blank.expand(column)],
-            labels=[growth.flat_name or "one side", growth.column_name or "the other side"],
+            labels=[growth.flat_name or "the flat side", growth.column_name or "the column"],
         ),
     )
