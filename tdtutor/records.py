@@ -102,3 +102,30 @@ def as_key(path: KeyPath) -> str | KeyPath | None:
     if not path:
         return None
     return path[0] if len(path) == 1 else path
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """How one run of the user's code ended. "wrong" is a failed assertion."""
+
+    status: Literal["ok", "wrong", "error"]
+    text: str  # the result, or the error
+    line: SourceLine | None = None
+    printed: str = ""
+    picture: Picture | None = None
+    finding: Finding | None = None
+    figures: tuple[bytes, ...] = ()  # PNG
+
+
+@dataclass(frozen=True, slots=True)
+class Grade:
+    """How an answer fared in an exercise's check."""
+
+    outcome: Outcome
+    cases_passed: int
+    failed_case: str
+    inputs: Layout | None  # of the failed case
+
+    @property
+    def passed(self) -> bool:
+        return self.outcome.status == "ok"

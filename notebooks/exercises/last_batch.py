@@ -1,0 +1,72 @@
+import torch
+from torch.utils.data import DataLoader, TensorDataset
+
+from tdtutor.checking import case, same
+
+HINTS = [
+    "Two lines assume that every batch is full. Only one of them raises an error.",
+    "`len(images)` is the number of rows that really arrived.",
+    "The mean of the batches' means gives a batch of 2 the same say as a batch of 8. "
+    "Count the hits and the rows, and divide once at the end.",
+]
+
+DEBRIEF = (
+    "The reshape was the loud bug. The quiet one was the mean of means, which would have made "
+    "your score depend on the batch size. Summing first and dividing once is right for any split."
+)
+
+
+def accuracy(model, loader):
+    hits = rows = 0
+    for images, labels in loader:
+        scores = model(images.reshape(len(images), -1))
+        hits += (scores.argmax(-1) == labels).sum().item()
+        rows += len(labels)
+    return hits / rows
+
+
+SOLUTION = accuracy
+
+
+def check(answer):
+    for count, batch_size, height, width in [
+        (16, 8, 3, 5),
+        (21, 8, 3, 5),
+        (13, 6, 4, 7),
+        (3, 8, 2, 5),
+        (5, 1, 1, 4),
+    ]:
+        model = torch.nn.Linear(height * width, 6)
+        images = torch.randn(count, height, width)
+        # The model is right on two samples in three, and on the very last one.
+        is_hit = torch.arange(count).flip(0) % 3 != 1
+        labels = (model(images.flatten(1)).argmax(-1) + ~is_hit) % 6
+        loader = DataLoader(TensorDataset(images, labels), batch_size=batch_size)
+        with case(f"{count} samples in batches of {batch_size}", images=images, labels=labels):
+            same(answer(model, loader), int(is_hit.sum()) / count, "accuracy")
+
+
+def hits_by_batch(model, loader):
+    return [model(images.flatten(1)).argmax(-1) == labels for images, labels in loader]
+
+
+def mean_of_means(model, loader):
+    shares = [hits.float().mean().item() for hits in hits_by_batch(model, loader)]
+    return sum(shares) / len(shares)
+
+
+def skip_the_short_batch(model, loader):
+    full = [hits for hits in hits_by_batch(model, loader) if len(hits) == loader.batch_size]
+    return torch.cat(full).float().mean().item()
+
+
+def divide_by_the_configured_size(model, loader):
+    return torch.cat(hits_by_batch(model, loader)).sum().item() / (len(loader) * loader.batch_size)
+
+
+def fix_the_image_size(model, loader):
+    hits = [model(images.reshape(-1, 15)).argmax(-1) == labels for images, labels in loader]
+    return torch.cat(hits).float().mean().item()
+
+
+WRONG = [mean_of_means, skip_the_short_batch, divide_by_the_configured_size, fix_the_image_size]

@@ -1,0 +1,22 @@
+from collections.abc import Sequence
+from pathlib import Path
+from xml.etree import ElementTree
+
+from tdtutor.authoring.problems import Result
+from tdtutor.course.files import write_whole
+from tdtutor.render.markup import printable
+
+
+def write_junit(path: Path, results: Sequence[Result]) -> None:
+    """One test case for each notebook, and one for the course as a whole."""
+    counts = {"tests": str(len(results)), "failures": str(sum(bool(r.problems) for r in results))}
+    root = ElementTree.Element("testsuites", counts)
+    suite = ElementTree.SubElement(root, "testsuite", counts, name="tdtutor author check")
+    for result in results:
+        names = {"classname": printable(result.file), "name": printable(result.name)}
+        case = ElementTree.SubElement(suite, "testcase", names, time=f"{result.seconds:.2f}")
+        if result.problems:
+            details = printable("\n".join(problem.text() for problem in result.problems))
+            headline, kind = details.partition("\n")[0], result.problems[0].kind
+            ElementTree.SubElement(case, "failure", message=headline, type=kind).text = details
+    write_whole(path, ElementTree.tostring(root, encoding="utf-8", xml_declaration=True))

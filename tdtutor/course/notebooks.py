@@ -1,0 +1,82 @@
+"""Notebooks as plain JSON. nbformat is slow to import, and `tdtutor list` should be quick."""
+
+import ast
+import hashlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tdtutor.course.files import decode
+from tdtutor.errors import UserError
+
+Notebook = dict[str, Any]
+Cell = dict[str, Any]
+
+WIDGET_MIME_PREFIX = "application/vnd.jupyter.widget-"
+
+
+def read_notebook(path: Path) -> Notebook:
+    try:
+        notebook = json.loads(decode(path.read_bytes()))
+        for cell in notebook["cells"]:
+            text_of(cell["source"]), cell["cell_type"], cell.setdefault("metadata", {})
+        notebook.setdefault("metadata", {})
+    except FileNotFoundError:
+        raise UserError(f"{path} is missing. Restore it, or take it out of course.toml.") from None
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(
+            f"{path} is not a readable notebook ({error}). Restore it from version control."
+        ) from None
+    return notebook
+
+
+def notebook_bytes(notebook: Notebook) -> bytes:
+    """As Jupyter writes it."""
+    return (json.dumps(notebook, indent=1, sort_keys=True, ensure_ascii=False) + "\n").encode()
+
+
+def text_of(lines: str | list[str]) -> str:
+    return "".join(lines)
+
+
+def tags_of(cell: Cell) -> list[str]:
+    return cell["metadata"].get("tags") or []
+
+
+def code_cells(notebook: Notebook) -> list[Cell]:
+    return [cell for cell in notebook["cells"] if cell["cell_type"] == "code"]
+
+
+def without_outputs(notebook: Notebook) -> Notebook:
+    cleared = {"outputs": [], "execution_count": None}
+    cells = [cell | cleared if cell["cell_type"] == "code" else cell for cell in notebook["cells"]]
+    return notebook | {"cells": cells}
+
+
+def writing_digest(notebook: Notebook) -> str:
+    """Changes when someone edits a cell, but not when they only run the notebook."""
+    written = [
+        (cell["cell_type"], text_of(cell["source"]), cell.get("attachments") or {})
+        for cell in notebook["cells"]
+        if text_of(cell["source"]).strip()
+    ]
+    return hashlib.sha256(json.dumps(written, sort_keys=True).encode()).hexdigest()
+
+
+def first_arguments(cell: Cell, function: str) -> Iterator[str]:
+    """The literal first argument of each call of tdtutor's `function`; "" for a non-literal."""
+    lines = text_of(cell["source"]).splitlines() if cell["cell_type"] == "code" else []
+    try:
+        tree = ast.parse("\n".join(line for line in lines if not line.startswith(("%", "!"))))
+    except (SyntaxError, ValueError):
+        return
+    for call in ast.walk(tree):
+        if isinstance(call, ast.Call):
+            if ast.unparse(call.func) in (function, f"tdtutor.{function}"):
+                first = call.args[0] if call.args else None
+                yield str(first.value) if isinstance(first, ast.Constant) else ""
+
+
+def asks_prediction(cell: Cell) -> bool:
+    return next(first_arguments(cell, "predict"), None) is not None

@@ -1,0 +1,146 @@
+"""`progress.jsonl`: one event a line, only ever appended.
+
+Every line names its format, course and learner, so that a damaged line costs only itself.
+"""
+
+import json
+import os
+import uuid
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from tdtutor.course.files import decode
+
+FORMAT = 1
+PROGRESS = "progress.jsonl"
+
+Event = dict[str, Any]
+
+_COMMON = {"id": str, "time": str, "workspace": str, "course": str, "learner": str}
+_FIELDS: dict[str, dict[str, type]] = {
+    "start": {"lessons": dict},
+    "check": {"lesson": str, "exercise": str, "passed": bool},
+    "hint": {"lesson": str, "exercise": str, "number": int},
+    "solution": {"lesson": str, "exercise": str},
+    "predict": {"lesson": str, "question": str, "correct": bool},
+}
+
+
+@dataclass
+class Log:
+    events: list[Event] = field(default_factory=list)
+    damaged: int = 0
+    newer: int = 0  # lines in a format later than ours
+
+    def trouble(self) -> str:
+        damaged = f"{self.damaged} damaged line(s) skipped" * bool(self.damaged)
+        newer = f"{self.newer} line(s) in a newer format skipped; upgrade tdtutor to read them"
+        return "; ".join(filter(None, [damaged, newer * bool(self.newer)]))
+
+
+@dataclass
+class Standing:
+    """One learner in one lesson."""
+
+    exercises: set[str] = field(default_factory=set)
+    solved: set[str] = field(default_factory=set)
+    attempts: int = 0  # up to and including the first pass of each exercise
+    hints: set[tuple[str, int]] = field(default_factory=set)
+    solutions: set[str] = field(default_factory=set)  # read before the exercise was solved
+    predictions: dict[str, bool] = field(default_factory=dict)  # the first answer to each
+
+    @property
+    def status(self) -> str:
+        if self.solved and self.solved >= self.exercises:
+            return "solved"
+        begun = self.attempts or self.hints or self.solutions or self.predictions
+        return "started" if begun else "not started"
+
+    @property
+    def missed(self) -> list[str]:
+        return [question for question, correct in self.predictions.items() if not correct]
+
+    def figures(self) -> dict[str, Any]:
+        return {
+            "status": self.status,
+            "attempts": self.attempts,
+            "hints": len(self.hints),
+            "solutions_read": len(self.solutions),
+            "predictions": len(self.predictions),
+            "missed_predictions": len(self.missed),
+        }
+
+
+def append_event(path: Path, **fields: Any) -> None:
+    from filelock import FileLock
+
+    now = datetime.now(UTC).isoformat(timespec="seconds")
+    event = {"format": FORMAT, "id": uuid.uuid4().hex[:16], "time": now, **fields}
+    line = json.dumps(event, ensure_ascii=False).encode(errors="replace") + b"\n"
+    # Windows does not make appends atomic. The system frees the lock of a killed process.
+    with FileLock(path.with_name(f".{path.name}.lock"), timeout=10), path.open("a+b") as file:
+        if file.seek(0, os.SEEK_END):
+            file.seek(-1, os.SEEK_END)
+            if file.read(1) != b"\n":  # a writer was killed mid-line
+                line = b"\n" + line
+        file.write(line)
+
+
+def read_log(path: Path) -> Log:
+    log = Log()
+    try:
+        text = decode(path.read_bytes(), errors="replace")
+    except FileNotFoundError:
+        return log
+    for line in text.split("\n"):
+        if not line.strip():
+            continue
+        try:
+            event = json.loads(line.strip("\ufeff\x00"))
+        except (ValueError, RecursionError):
+            event = None
+        if not isinstance(event, dict) or type(event.get("format")) is not int:
+            log.damaged += 1
+        elif event["format"] > FORMAT:
+            log.newer += 1
+        elif _is_whole(event):
+            log.events.append(event)
+        else:
+            log.damaged += 1
+    return log
+
+
+def standings(events: list[Event], outline: dict[str, list[str]]) -> dict[str, Standing]:
+    """`outline` gives each lesson's exercises. Events of other lessons are kept too."""
+    lessons = {lesson: Standing(set(exercises)) for lesson, exercises in outline.items()}
+    for event in {event["id"]: event for event in events}.values():
+        if event["event"] == "start":
+            continue
+        standing = lessons.setdefault(event["lesson"], Standing())
+        if event["event"] == "predict":
+            standing.predictions.setdefault(event["question"], event["correct"])
+        elif event["exercise"] in standing.solved:
+            continue
+        elif event["event"] == "hint":
+            standing.hints.add((event["exercise"], event["number"]))
+        elif event["event"] == "solution":
+            standing.solutions.add(event["exercise"])
+        else:
+            standing.attempts += 1
+            if event["passed"]:
+                standing.solved.add(event["exercise"])
+    return lessons
+
+
+def _is_whole(event: Event) -> bool:
+    kind = event.get("event")
+    if not isinstance(kind, str) or kind not in _FIELDS:
+        return False
+    if any(type(event.get(name)) is not cls for name, cls in (_COMMON | _FIELDS[kind]).items()):
+        return False
+    return kind != "start" or all(
+        isinstance(names, list) and all(isinstance(name, str) for name in names)
+        for names in event["lessons"].values()
+    )

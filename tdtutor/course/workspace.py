@@ -1,0 +1,84 @@
+"""A learner's copy of a course, and what tdtutor remembers about it."""
+
+import getpass
+import json
+import os
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tdtutor.course.files import decode, write_whole
+from tdtutor.course.progress import PROGRESS, Log, append_event, read_log
+from tdtutor.errors import UserError
+
+FORMAT = 1
+PRIVATE = ".tdtutor"
+
+
+@dataclass
+class State:
+    id: str = ""  # tells apart learners who share a name
+    course: str = ""
+    source: str = ""  # the course folder; empty for the built-in course
+    learner: str = ""
+    files: dict[str, str] = field(default_factory=dict)  # the digest of each, as delivered
+    starters: list[str] = field(default_factory=list)  # fingerprints of delivered definitions
+
+
+@dataclass(frozen=True)
+class Workspace:
+    folder: Path
+
+    @property
+    def exists(self) -> bool:
+        return (self.folder / PRIVATE).is_dir() or (self.folder / PROGRESS).is_file()
+
+    @property
+    def _state_file(self) -> Path:
+        return self.folder / PRIVATE / "workspace.json"
+
+    def state(self) -> State:
+        """Without a readable state, every file that differs from the course is the learner's."""
+        try:
+            stored = json.loads(decode(self._state_file.read_bytes()))
+            version = stored.pop("format")
+            if version > FORMAT:
+                raise UserError(
+                    f"{self.folder} has workspace format {version}, but this tdtutor reads "
+                    f"format {FORMAT}. Upgrade tdtutor, or pick another --workspace."
+                )
+            state, blank = State(**stored), State()
+            if all(type(getattr(state, name)) is type(getattr(blank, name)) for name in stored):
+                return state
+        except (OSError, ValueError, KeyError, TypeError, AttributeError):
+            pass
+        last = next(reversed(self.log().events), {})
+        return State(last.get("workspace", ""), last.get("course", ""), "", last.get("learner", ""))
+
+    def save(self, state: State) -> None:
+        write_whole(self._state_file, json.dumps({"format": FORMAT, **asdict(state)}).encode())
+
+    def log(self) -> Log:
+        return read_log(self.folder / PROGRESS)
+
+    def record(self, event: str, **fields: Any) -> None:
+        state = self.state()
+        learner = state.learner or default_learner()
+        identity = {"workspace": state.id, "course": state.course, "learner": learner}
+        append_event(self.folder / PROGRESS, **identity, event=event, **fields)
+
+
+def default_learner() -> str:
+    try:
+        return os.environ.get("JUPYTERHUB_USER") or getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return "learner"
+
+
+def default_folder(course_id: str) -> Path:
+    return Path.home() / "tdtutor-workspace" / course_id
+
+
+def enclosing_workspace(start: Path) -> Workspace | None:
+    folders = (start, *start.parents)
+    return next((Workspace(folder) for folder in folders if (folder / PRIVATE).is_dir()), None)
