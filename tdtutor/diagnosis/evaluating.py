@@ -1,0 +1,284 @@
+"""Work out what an expression held, calling nothing but pure functions of torch, numpy and Python.
+
+The operands of a failed operation are often temporaries, such as `x.mean(1)`, and are gone by now.
+"""
+
+import ast
+import builtins
+import operator
+import sys
+from collections import ChainMap
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from math import prod
+from typing import Any
+
+from tdtutor.diagnosis import values
+from tdtutor.diagnosis.values import UNKNOWN, is_a, is_array, items_of, shape_of
+
+Scope = Mapping[str, Any]
+
+MOST_ITEMS = 100_000
+MOST_ELEMENTS = 20_000_000
+OPERATORS: dict[type, Any] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: operator.pow,
+    ast.MatMult: operator.matmul,
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
+    ast.BitXor: operator.xor,
+    ast.USub: operator.neg,
+    ast.Invert: operator.invert,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+}
+_PURE_NAMES = """
+    abs all any arange argmax argmin argsort array as_tensor asarray astype bmm bool cat chunk clamp
+    clip clone concat concatenate contiguous copy cos cpu cumsum detach dim double exp expand
+    expand_as expand_dims eye flatten flip float from_numpy full full_like gather half int item
+    linspace log log_softmax logical_not long masked_fill matmul max maximum mean min minimum mm
+    movedim new_ones new_zeros nonzero norm numel numpy one_hot ones ones_like permute pow relu
+    repeat repeat_interleave reshape sigmoid sin size softmax split sqrt square squeeze stack std
+    sum t tanh tensor to tolist transpose type unbind unflatten unsqueeze var view view_as where
+    zeros zeros_like
+"""
+_PURE = frozenset(_PURE_NAMES.split())
+# Zeros stand in for what is drawn at random, or left unset: only the layout matters.
+_ZERO_FILLED = {"rand": "zeros", "randn": "zeros", "empty": "zeros"}
+_ZERO_FILLED |= {f"{name}_like": "zeros_like" for name in _ZERO_FILLED}
+_SCALARS = (bool, int, float, str, type(None), type(...))
+_KEEPS_SHAPE = ("ReLU", "Tanh", "Sigmoid", "GELU", "ELU", "SiLU", "Dropout", "LayerNorm", "Softmax")
+
+
+def evaluate(node: ast.AST, scope: Scope) -> Any:
+    """The expression's value, or UNKNOWN. A list may hold UNKNOWN items."""
+    try:
+        return _evaluate(node, scope)
+    except Exception:
+        return UNKNOWN
+
+
+def is_inert(value: Any) -> bool:
+    """Whether a library can be handed this value without reaching any of the user's code."""
+    cls = type(value)
+    if cls in _SCALARS or cls is range:
+        return True
+    if cls is slice:
+        return all(map(is_inert, (value.start, value.stop, value.step)))
+    if cls is type:
+        return value in (int, float, bool) or values.package_of(value) == "numpy"
+    if cls in (list, tuple):
+        return len(value) <= MOST_ITEMS and all(map(is_inert, value))
+    if values.package_of(cls) not in ("torch", "numpy", "tensordict"):
+        return False
+    if is_array(value):
+        shape = shape_of(value)
+        is_small = shape is not None and prod(shape) <= MOST_ELEMENTS
+        return is_small and values.dtype_of(value) != "object"
+    return is_a(value, "generic", "dtype", "device", "Size") or (
+        is_a(value, "tuple") and is_inert(items_of(value))
+    )
+
+
+def bindings(generators: list[ast.comprehension], scope: Scope) -> Iterator[Scope]:
+    """The scope of each round of a comprehension. None at all if any part of it is unknown."""
+    try:
+        return iter(list(islice(_bindings(generators, scope), MOST_ITEMS)))
+    except Exception:
+        return iter(())
+
+
+def _bindings(generators: list[ast.comprehension], scope: Scope) -> Iterator[Scope]:
+    if not generators:
+        yield scope
+        return
+    for item in _iterate(_evaluate(generators[0].iter, scope)):
+        inner = ChainMap(_bind(generators[0].target, item), scope)  # type: ignore[arg-type]
+        if all(_known(_evaluate(test, inner)) for test in generators[0].ifs):
+            yield from _bindings(generators[1:], inner)
+
+
+def _bind(target: ast.expr, value: Any) -> dict[str, Any]:
+    if isinstance(target, ast.Name):
+        return {target.id: value}
+    assert isinstance(target, ast.Tuple | ast.List)
+    pairs = zip(target.elts, _iterate(value), strict=True)
+    return {name: item for part, held in pairs for name, item in _bind(part, held).items()}
+
+
+def _known(value: Any) -> Any:
+    if not is_inert(value):
+        raise LookupError
+    return value
+
+
+def _iterate(value: Any) -> list[Any]:
+    if is_a(value, "dict") and _is_stock(value, "__iter__"):
+        return list(dict.keys(value))
+    if (items := items_of(value)) is not None and _is_stock(value, "__iter__"):
+        return items
+    if len(_known(value)) > MOST_ITEMS:
+        raise LookupError
+    return list(value)
+
+
+def _is_stock(value: object, method: str) -> bool:
+    """Whether the method is a library's own, so that reading the container directly agrees."""
+    owner = next(b for b in values.bases_of(type(value)) if method in values.members_of(b))
+    return values.package_of(owner) in ("builtins", "collections", "tensordict", "torch") or is_a(
+        value, "BatchEncoding", "Composite", "Space"
+    )
+
+
+def _spread(nodes: list[ast.expr], scope: Scope) -> list[Any]:
+    items = []
+    for node in nodes:
+        if isinstance(node, ast.Starred):
+            items += _iterate(_evaluate(node.value, scope))
+        else:
+            items.append(evaluate(node, scope))
+    return items
+
+
+def _evaluate(node: ast.AST, scope: Scope) -> Any:
+    match node:
+        case ast.Constant(value=constant):
+            return constant
+        case ast.Name(id=name):
+            return scope[name] if name in scope else vars(builtins)[name]
+        case ast.Attribute(value=owner, attr=name):
+            return values.attribute(_evaluate(owner, scope), name)
+        case ast.Subscript(value=owner, slice=index):
+            return _subscript(_evaluate(owner, scope), _evaluate(index, scope))
+        case ast.Slice(lower=lower, upper=upper, step=step):
+            return slice(*(part and _evaluate(part, scope) for part in (lower, upper, step)))
+        case ast.List(elts=parts):
+            return _spread(parts, scope)
+        case ast.Tuple(elts=parts):
+            return tuple(_spread(parts, scope))
+        case ast.Dict(keys=keys, values=items):
+            pairs = zip(keys, items, strict=True)
+            return {_known(_evaluate(k, scope)): evaluate(v, scope) for k, v in pairs if k}
+        case ast.ListComp(elt=item) | ast.GeneratorExp(elt=item):
+            rounds = islice(_bindings(node.generators, scope), MOST_ITEMS)
+            return [evaluate(item, inner) for inner in rounds]
+        case ast.IfExp(test=test, body=body, orelse=otherwise):
+            return _evaluate(body if _known(_evaluate(test, scope)) else otherwise, scope)
+        case ast.UnaryOp(op=op, operand=operand):
+            return OPERATORS[type(op)](_known(_evaluate(operand, scope)))
+        case ast.Compare(left=left, ops=[ast.Is() | ast.IsNot() as op], comparators=[right]):
+            pair = _evaluate(left, scope), _evaluate(right, scope)
+            if pair[0] is UNKNOWN or pair[1] is UNKNOWN:
+                return UNKNOWN
+            return (pair[0] is pair[1]) == isinstance(op, ast.Is)
+        case ast.BinOp() | ast.Compare(ops=[_]):
+            sign, left, right = binary_parts(node)
+            return OPERATORS[sign](_known(_evaluate(left, scope)), _known(_evaluate(right, scope)))
+        case ast.Call():
+            return _call(node, scope)
+    return UNKNOWN
+
+
+def binary_parts(node: ast.BinOp | ast.Compare | ast.AugAssign) -> tuple[type, ast.expr, ast.expr]:
+    if isinstance(node, ast.Compare):
+        return type(node.ops[0]), node.left, node.comparators[0]
+    if isinstance(node, ast.AugAssign):
+        return type(node.op), node.target, node.value
+    return type(node.op), node.left, node.right
+
+
+def _subscript(owner: Any, index: Any) -> Any:
+    if is_array(owner):
+        return _known(owner)[_known(index)]
+    if not _is_stock(owner, "__getitem__"):
+        return UNKNOWN
+    if (items := owner if type(owner) in (list, tuple) else items_of(owner)) is not None:
+        return items[_known(index)]
+    if is_a(owner, "Sequential", "ModuleList"):
+        return list(values.state_of(owner)["_modules"].values())[_known(index)]
+    if is_a(owner, "dict"):
+        return values.children_of(owner)[_known(index)]
+    for key in values.as_path(index) or [None]:
+        child = values.children_of(owner)[key]
+        owner = UNKNOWN if values.lazy_members(owner) else child
+    return owner
+
+
+def _call(call: ast.Call, scope: Scope) -> Any:
+    arguments = _spread(call.args, scope)
+    keywords = {keyword.arg or "": evaluate(keyword.value, scope) for keyword in call.keywords}
+    if isinstance(call.func, ast.Attribute):
+        owner, name = evaluate(call.func.value, scope), call.func.attr
+        if is_array(owner) or (is_a(owner, "module") and _is_numeric_module(owner)):
+            return _call_library(owner, name, arguments, keywords)
+        if name == "get" and _is_stock(owner, "get"):
+            return _subscript(owner, arguments[0])
+        if name in ("keys", "values", "items") and is_a(owner, "dict") and _is_stock(owner, name):
+            return list(getattr(dict, name)(owner))
+    function = _evaluate(call.func, scope)
+    if is_a(function, "Module"):
+        return _layer_output(function, *arguments)
+    if function is len:
+        shape = shape_of(arguments[0])
+        return shape[0] if shape else len(_iterate(arguments[0]))
+    if function is list or function is tuple:
+        return function(_iterate(*arguments))
+    if function is zip or function is enumerate:
+        return list(function(*map(_iterate, arguments)))
+    if any(function is pure for pure in (range, int, float, min, max, abs, slice)):
+        return function(*_known(arguments))
+    return UNKNOWN
+
+
+def _is_numeric_module(module: Any) -> bool:
+    return any(module is sys.modules.get(n) for n in ("torch", "torch.nn.functional", "numpy"))
+
+
+def _call_library(owner: Any, name: str, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+    if is_a(owner, "module"):
+        if name in ("randint", "randperm"):
+            return owner.zeros(_known(keywords.get("size", arguments[-1])), dtype=owner.int64)
+        name = _ZERO_FILLED.get(name, name)
+    elif name in values.state_of(_known(owner)):
+        return UNKNOWN
+    if name not in _PURE or keywords.keys() & {"out", "inplace"}:
+        return UNKNOWN
+    _known(list(keywords.values()))
+    _known(arguments)
+    if is_a(owner, "ndarray") or owner is sys.modules.get("numpy"):
+        arguments = [_read_only(each) for each in arguments]  # numpy takes `out` by position too
+    return getattr(owner, name)(*arguments, **keywords)
+
+
+def _read_only(value: Any) -> Any:
+    if is_a(value, "ndarray"):
+        value = value.view()
+        value.flags.writeable = False
+    return value
+
+
+def _layer_output(layer: Any, tensor: Any) -> Any:
+    """Zeros in the shape that one of torch's own simple layers gives. The layer is not run."""
+    shape, name, state = shape_of(tensor), values.type_name(layer), values.state_of(layer)
+    if values.package_of(type(layer)) != "torch" or shape is None or state["_forward_hooks"]:
+        return UNKNOWN
+    if name == "Sequential":
+        for inner in state["_modules"].values():
+            tensor = _layer_output(inner, tensor)
+        return tensor
+    if name == "Linear":
+        shape = (*shape[:-1], state["out_features"])
+    elif name == "Embedding":
+        shape, tensor = (*shape, state["embedding_dim"]), state["_parameters"]["weight"]
+    elif name not in _KEEPS_SHAPE:
+        return UNKNOWN
+    return _known(tensor).new_zeros(()).expand(shape)

@@ -1,0 +1,62 @@
+"""The rules, most specific first. A rule takes a scene, and yields nothing unless it knows."""
+
+from collections.abc import Callable, Iterator
+
+from tdtutor.diagnosis.rules import (
+    batch_sizes,
+    gym_api,
+    keys,
+    keywords,
+    last_batch,
+    locks,
+    modules,
+    names,
+    operands,
+    specs,
+    stacking,
+    storages,
+    workers,
+)
+from tdtutor.diagnosis.scene import Scene
+from tdtutor.records import Finding
+
+RULES: tuple[Callable[[Scene], Iterator[Finding]], ...] = (
+    workers.loader_worker,
+    workers.env_worker,
+    gym_api.old_step_or_reset,
+    gym_api.old_env_class,
+    gym_api.old_vector_info,
+    gym_api.hidden_by_wrapper,
+    gym_api.retired_env_version,
+    names.missing_name,
+    names.retired_class,
+    keywords.stray_keyword,
+    keywords.missing_argument,
+    keywords.changed_default,
+    storages.storage_write,
+    storages.sampling,
+    locks.locked,
+    specs.spec_construction,
+    specs.value_against_spec,
+    specs.unlike_sub_envs,
+    last_batch.short_last_batch,
+    last_batch.too_few_pieces,
+    stacking.empty_batch,
+    stacking.unlike_entries,
+    specs.env_against_spec,
+    stacking.uncollatable,
+    keys.missing_from_some_entries,
+    modules.unwritten_value,
+    keys.missing_key,
+    modules.key_counts,
+    modules.estimator_shapes,
+    batch_sizes.leaf_against_batch_size,
+    batch_sizes.write_into_leaf,
+    batch_sizes.batch_axes,
+    batch_sizes.env_batch_size,
+    gym_api.reset_pair_as_observation,
+    operands.conflicting_operands,
+    operands.wrong_container,
+    operands.failed_library_check,
+    operands.vanished_operand,
+)

@@ -1,0 +1,252 @@
+"""Code written for `gym`, or for gymnasium before 1.0."""
+
+import ast
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from tdtutor.diagnosis import syntax, values
+from tdtutor.diagnosis.provenance import origins
+from tdtutor.diagnosis.rules.keywords import signature_of
+from tdtutor.diagnosis.rules.names import failed_attribute
+from tdtutor.diagnosis.scene import Frame, Scene
+from tdtutor.diagnosis.values import is_a
+from tdtutor.diagnosis.wording import code, finding, keys_code
+from tdtutor.records import Finding
+
+_FIVE = "`obs, reward, terminated, truncated, info`"
+_FINAL_KEYS = ("final_observation", "final_info", "terminal_observation", "final_obs")
+
+
+def _is_gym_env(value: object) -> bool:
+    return is_a(value, "Env", "VectorEnv")
+
+
+def _unpacked_call(frame: Frame) -> tuple[str, Any, int] | None:
+    """For `a, b = env.method(...)`: the method, the env, and how many values were wanted."""
+    if frame.opname != "UNPACK_SEQUENCE" or not isinstance(frame.node, ast.Tuple | ast.List):
+        return None
+    source = getattr(frame.ancestry[-2], "value", None)
+    if isinstance(source, ast.Name):
+        source = next((each.value for each in origins(frame, source, depth=1)), None)
+    if not isinstance(source, ast.Call) or not isinstance(source.func, ast.Attribute):
+        return None
+    env = frame.value(source.func.value)
+    if isinstance(source.func.value, ast.Call) and _is_gym_env(frame.owner):
+        env = frame.owner  # `super().step(...)`
+    return source.func.attr, env, len(frame.node.elts)
+
+
+def old_step_or_reset(scene: Scene) -> Iterator[Finding]:
+    """A loop that unpacks four values from `step`, or five from a torchrl env."""
+    unpacked = _unpacked_call(scene.last) if scene.last.is_user else None
+    if unpacked is None:
+        return
+    method, env, wanted = unpacked
+    if _is_gym_env(env) and method == "step" and wanted != 5:
+        cause = (
+            f"`step` returns five values, and this line unpacks {wanted}. Gymnasium split `done` "
+            "into `terminated` and `truncated`."
+        )
+        fix = f"Unpack {_FIVE}, and set `done = terminated or truncated` (`|` for a vector env)."
+        yield finding(cause, fix, "collate_kwargs", expected="5 values", actual=f"{wanted} names")
+    elif is_a(env, "EnvBase") and method in ("step", "reset"):
+        cause = f"A torchrl env's {code(method)} returns one TensorDict, not gymnasium's tuple."
+        fix = 'Keep the result whole, and read keys such as `td["next", "reward"]`.'
+        yield finding(cause, fix, "collate_kwargs")
+
+
+def old_env_class(scene: Scene) -> Iterator[Finding]:
+    """The user's own env, whose `step` or `reset` still has the old form."""
+    last = scene.last
+    method, env, wanted = _unpacked_call(last) or ("", None, 0)
+    if last.module.endswith(("passive_env_checker", "utils.env_checker")):
+        method, env, wanted = _failed_check(last)
+    elif last.package == "torchrl" and last.name.endswith("_output_transform"):
+        method, wanted = ("reset", 2) if "reset" in last.name else ("step", 5)
+        env = values.state_of(last.owner).get("_env") if "UNPACK" in last.opname else None
+    elif last.call and syntax.called_name(last.call) == "reset" and scene.raised("TypeError"):
+        signature = signature_of(last.value(last.call.func))
+        if signature and not signature.takes_any_keyword and not signature.is_watched:
+            refused = {"seed", "options"} & last.keywords().keys() - set(signature.accepted)
+            env = last.value(last.call.func).__self__
+            method, wanted = ("reset", 2) if refused else ("", 0)
+    own = [layer for layer in _layers(env) if _defines(layer, method)]
+    if not own or (method, wanted) not in (("step", 5), ("reset", 2)):
+        return
+    name = code(f"{values.type_name(own[0])}.{method}")
+    if method == "step":
+        cause = f"{name} does not return the five values that gymnasium expects."
+        fix = f"Return {_FIVE}: `done` was split in two."
+    else:
+        cause = f"{name} has the old form: gymnasium passes it `seed` and `options`, and unpacks "
+        cause += "two values."
+        fix = "Define `reset(self, *, seed=None, options=None)`, and return `obs, info`."
+    yield finding(cause, fix, "collate_kwargs", key=method)
+
+
+def _failed_check(frame: Frame) -> tuple[str, Any, int]:
+    result, env = values.items_of(frame.get("result")), frame.get("env")
+    method, wanted = ("reset", 2) if "reset" in frame.name else ("step", 5)
+    if frame.call and syntax.called_name(frame.call) == "reset":
+        signature = signature_of(frame.value(frame.call.func))
+        is_old = signature and not signature.takes_any_keyword
+        is_old = is_old and signature and not {"seed", "options"} <= set(signature.accepted)
+        return method, env if is_old else None, wanted
+    is_old = "result" in frame.locals and (result is None or len(result) != wanted)
+    return method, env if is_old else None, wanted
+
+
+def _layers(env: Any) -> Iterator[Any]:
+    for _ in range(50):
+        if not _is_gym_env(env):
+            return
+        yield env
+        env = values.state_of(env).get("env")
+
+
+def _defines(env: Any, method: str) -> bool:
+    """Whether the user wrote this method."""
+    owners = [base for base in values.bases_of(type(env)) if method in values.members_of(base)]
+    return bool(owners) and values.package_of(owners[0]) not in ("gymnasium", "gym", "torchrl")
+
+
+def _is_reset_pair(value: Any) -> bool:
+    if type(value) is not tuple or len(value) != 2 or type(value[1]) is not dict:
+        return False
+    return values.holds_arrays(value[0]) or type(value[0]) is int or is_a(value[0], "generic")
+
+
+def reset_pair_as_observation(scene: Scene) -> Iterator[Finding]:
+    """`obs = env.reset()`, with the pair then used as if it were the observation."""
+    if not scene.is_data_error and not scene.raised("AttributeError"):
+        return
+    if "gymnasium" not in sys.modules:
+        return
+    for frame in scene.user_frames:
+        if frame.node is None or "reset" not in syntax.words_in(frame.ancestry[0]):
+            continue
+        reads = [frame.node, *(each.value for each in origins(frame, frame.node, depth=1))]
+        for node in (node for read in reads for node in ast.walk(read)):
+            is_reset = isinstance(node, ast.Call) and syntax.called_name(node) == "reset"
+            if is_reset and frame.call and node in frame.call.args:
+                is_pair = _is_gym_env(frame.value(getattr(node, "func").value))  # noqa: B009
+            elif isinstance(node, ast.Name) and not _is_taken_apart(frame, node):
+                held = frame.value(node)
+                is_pair = any(map(_is_reset_pair, [held, *(values.items_of(held) or ())]))
+            else:
+                continue
+            if is_pair:
+                cause = (
+                    f"{code(node)} holds the pair `(obs, info)` that gymnasium's `reset` returns, "
+                    "and is used as if it were the observation alone."
+                )
+                fix = "Unpack the tuple: `obs, info = env.reset()`."
+                yield finding(cause, fix, "collate_kwargs", key=getattr(node, "id", None))
+                return
+
+
+def _is_taken_apart(frame: Frame, name: ast.Name) -> bool:
+    assert frame.node is not None
+    return any(
+        isinstance(node, ast.Subscript) and node.value is name and node is not frame.node
+        for node in ast.walk(frame.node)
+    )
+
+
+def old_vector_info(scene: Scene) -> Iterator[Finding]:
+    """Reading a vector env's `info` as a list, or for a key that it does not hold now."""
+    frame, node = scene.last, scene.last.node
+    envs = [e for f in scene.user_frames for e in f.variables.values() if is_a(e, "VectorEnv")]
+    envs += [e for e in values.state_of(frame.owner).values() if is_a(e, "VectorEnv")]
+    if not envs or not frame.is_user or not scene.raised("KeyError", "TypeError", "AttributeError"):
+        return
+    key = scene.error_arguments[0] if scene.raised("KeyError") else None
+    if type(key) is str and key in _FINAL_KEYS:
+        yield _final_key(key, envs[0])
+        return
+    if not isinstance(node, ast.Subscript | ast.Attribute):
+        return
+    info, source = frame.value(node.value), node.value
+    if type(info) is str:  # `for info in infos` walks the keys
+        loops = [each for each in frame.ancestry if isinstance(each, ast.For)]
+        named = [n for loop in loops[-1:] for n in ast.walk(loop.iter) if isinstance(n, ast.Name)]
+        source = next((n for n in named if _is_step_info(frame, n)), source)
+    if not _is_step_info(frame, source):
+        return
+    if type(key) is str:
+        held = keys_code([(each,) for each in values.children_of(info)])
+        cause = (
+            f'{code(source)} has no `"{key}"` on this step; it holds {held}. A vector env has a '
+            "key only on steps when some sub-env reports it."
+        )
+        fix = f'Test `"{key}" in info` first, and select the sub-envs with the mask `"_{key}"`.'
+        yield finding(cause, fix, "async_info", key=key)
+    elif type(info) is str or key is not None:
+        cause = f"{code(source)} is one dict of arrays, not a list with a dict for each sub-env."
+        fix = "Read `info[key][i]`, or wrap the env in `gymnasium.wrappers.vector.DictInfoToList`."
+        yield finding(cause, fix, "async_info", key=ast.unparse(source))
+
+
+def _is_step_info(frame: Frame, node: ast.expr) -> bool:
+    while isinstance(node, ast.Subscript):
+        node = node.value
+    if not isinstance(node, ast.Name) or type(frame.value(node)) is not dict:
+        return False
+    made = syntax.last_assignment(frame.ancestry, node.id, node.lineno)
+    if made is None or not isinstance(made.value, ast.Call):
+        return False
+    last_target = getattr(made.targets[0], "elts", [None])[-1]
+    is_last = getattr(last_target, "id", None) == node.id
+    return is_last and syntax.called_name(made.value) in ("step", "reset")
+
+
+def _final_key(key: str, env: Any) -> Finding:
+    mode = values.attribute(list(_layers(env))[-1], "autoreset_mode")
+    if values.state_of(mode).get("_name_") != "SAME_STEP":
+        cause = (
+            f'`info` has no `"{key}"`. Since gymnasium 1.0 a vector env resets on the step after '
+            "an episode ends, so the observation that comes with the end is the final one."
+        )
+        fix = (
+            "Use that observation and info, or build the env with "
+            '`autoreset_mode=AutoresetMode.SAME_STEP` and read `"final_obs"` and `"final_info"`.'
+        )
+    elif key in ("final_obs", "final_info"):
+        cause = f'`info` holds `"{key}"` only on steps when some episode ends.'
+        fix = f'Test `"{key}" in info` first, and select the sub-envs with `"_{key}"`.'
+    else:
+        cause = f'With this `autoreset_mode`, `"{key}"` is called `"final_obs"` in gymnasium 1.'
+        fix = 'Read `info["final_obs"]`, on the steps when it is there.'
+    return finding(cause, fix, "async_info", key=key)
+
+
+def hidden_by_wrapper(scene: Scene) -> Iterator[Finding]:
+    """Wrappers stopped passing attributes through in gymnasium 1.0."""
+    if not scene.raised("AttributeError"):
+        return
+    env, name = failed_attribute(scene)
+    for inner in list(_layers(env))[1:]:
+        is_method = any(name in values.members_of(base) for base in values.bases_of(type(inner)))
+        if is_method or name in values.state_of(inner):
+            cause = (
+                f"{code(name)} belongs to the inner {code(values.type_name(inner))}. Since "
+                "gymnasium 1.0, wrappers do not pass attributes through."
+            )
+            fix = f'Write `env.unwrapped.{name}`, or `env.get_wrapper_attr("{name}")`.'
+            yield finding(cause, fix, "collate_kwargs", key=name)
+            return
+
+
+def retired_env_version(scene: Scene) -> Iterator[Finding]:
+    """An env id whose version has left the registry."""
+    frame = scene.running("_check_version_exists")
+    if frame is None or not scene.raised("DeprecatedEnv"):
+        return
+    name, specs = frame.get("name"), list(frame.scope["registry"].values())
+    newest = max((spec for spec in specs if spec.name == name), key=lambda spec: spec.version or 0)
+    old = f"{name}-v{frame.get('version')}"
+    cause = f"The installed gymnasium no longer has {code(old)}."
+    yield finding(
+        cause, f"Use {code(newest.id)}; its dynamics may differ.", "collate_kwargs", key=old
+    )

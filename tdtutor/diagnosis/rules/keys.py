@@ -1,0 +1,239 @@
+"""Keys that are asked for and are not there."""
+
+import ast
+from collections.abc import Iterator
+from difflib import get_close_matches
+from typing import Any
+
+from tdtutor.diagnosis import syntax, values
+from tdtutor.diagnosis.provenance import key_holding, name_of
+from tdtutor.diagnosis.rules.renames import KEY_SOURCES
+from tdtutor.diagnosis.scene import Frame, Scene
+from tdtutor.diagnosis.values import UNKNOWN, as_path, is_a, is_tensordict, lookup, state_of
+from tdtutor.diagnosis.wording import code, finding, key_code, key_source, keys_code
+from tdtutor.layouts import layout_of, lineup_of
+from tdtutor.records import Finding, KeyPath, as_key
+
+Miss = tuple[Any, KeyPath]
+
+_KEY_ROLES = ("key", "index", "in_key", "old_key", "item", "idx", "name")
+_STOCK_KEYS = {"done", "terminated", "truncated", "collector", "index", "step_count", "is_init"}
+
+
+def _is_keyed(value: object) -> bool:
+    return is_tensordict(value) or is_a(value, "Composite")
+
+
+def _is_absent(container: Any, path: KeyPath) -> bool:
+    return bool(path) and lookup(container, path) is UNKNOWN
+
+
+def missing_from_some_entries(scene: Scene) -> Iterator[Finding]:
+    """A key that the user's own loop reads from every entry, and that some entries lack."""
+    frame, node = scene.user, scene.user.node if scene.user else None
+    if not frame or not scene.raised("KeyError") or not isinstance(node, ast.Subscript):
+        return
+    path = as_path(frame.value(node.slice)) or as_path(scene.error_arguments[0])
+    groups = [frame.rounds(node.value)]
+    failing = frame.value(node.value)
+    for held in (held for each in scene.user_frames for held in each.variables.values()):
+        entries = values.items_of(held) or []
+        if failing is not UNKNOWN and any(entry is failing for entry in entries):
+            groups.append(entries)
+    for entries in groups:
+        if not any(map(values.holds_arrays, entries)):
+            continue
+        lineup = lineup_of(entries)
+        for mismatch in lineup.mismatches:
+            if mismatch.aspect == "presence" and mismatch.path == path:
+                lacking = [at for at, entry in enumerate(entries) if _is_absent(entry, path)]
+                cause = f"{key_code(path)} is missing from entry {lacking[0]}; "
+                cause += f"{len(entries) - len(lacking)} of the {len(entries)} entries have it."
+                fix = "Give every entry the same keys, or read it with `get` and a default."
+                facts = {"key": as_key(path), "entry": mismatch.entry, "picture": lineup}
+                yield finding(cause, fix, "odd_sample", **facts)
+                return
+
+
+def missing_key(scene: Scene) -> Iterator[Finding]:
+    if not scene.is_data_error and not scene.raised("AttributeError"):
+        return
+    for container, path in _misses(scene):
+        yield _explain(scene, container, path)
+        return
+
+
+def _misses(scene: Scene) -> Iterator[Miss]:
+    is_key_error = scene.raised("KeyError")
+    for frame in scene.inside("TensorDictModuleBase"):
+        data = frame.get("tensordict")
+        is_leaf_module = is_key_error or any(
+            t is None for t in values.items_of(frame.get("tensors")) or ()
+        )
+        if is_tensordict(data) and is_leaf_module and "tensors" in frame.locals:
+            wanted = values.paths_in(values.attribute(frame.owner, "in_keys"))
+            yield from (
+                (data, path) for path in wanted if _is_absent(data, path) and path != ("_",)
+            )
+    if is_key_error or scene.last.is_raising:
+        yield from _library_misses(scene, is_key_error)
+    if scene.last.is_user and is_key_error:
+        yield from _dict_miss(scene)
+    for frame in reversed(scene.frames):
+        if frame.is_user or frame.package == "torchrl":
+            yield from _none_from_get(frame)
+        if frame is scene.user:
+            break
+
+
+def _library_misses(scene: Scene, is_key_error: bool) -> Iterator[Miss]:
+    """Innermost last: an outer frame has the whole path, where an inner one has its tail."""
+    frames = scene.library if is_key_error else scene.library[-1:]
+    for frame in frames:
+        if frame.package not in ("tensordict", "torchrl"):
+            continue
+        is_writing = frame.name.strip("_").startswith(("set", "update")) and frame.name != "set_"
+        if is_writing and not frame.is_raising:
+            continue
+        asked = [frame.get(role) for role in _KEY_ROLES]
+        if frame.name in ("select", "_select"):
+            asked += values.items_of(frame.get("keys")) or []
+        if _is_keyed(frame.owner) and is_key_error:
+            holders = [frame.owner]
+        elif frame is scene.last and frame.is_raising:
+            tested = syntax.guard_words(frame.ancestry)
+            if not is_key_error and not tested & {"keys", "missing_tolerance"}:
+                continue
+            holders = [held for held in frame.locals.values() if _is_keyed(held)][:1]
+            named = [
+                frame.value(n)
+                for n in ast.walk(frame.node or ast.Pass())
+                if isinstance(n, ast.FormattedValue)
+                for n in [n.value]
+            ]
+            asked += [
+                key for each in named for key in (each if type(each) in (list, set) else [each])
+            ]
+        else:
+            continue
+        for holder in holders:
+            yield from (
+                (holder, path) for path in values.paths_in(asked) if _is_absent(holder, path)
+            )
+
+
+def _dict_miss(scene: Scene) -> Iterator[Miss]:
+    """Only for a dict that is a batch: a config or a checkpoint is not."""
+    node = scene.last.node
+    if isinstance(node, ast.Subscript):
+        for held in [scene.last.value(node.value), *scene.last.rounds(node.value)[:1]]:
+            leaves = values.leaves_of(held).values()
+            rows = {
+                (values.shape_of(leaf) or (None,))[0] for leaf in leaves if values.is_array(leaf)
+            }
+            is_state = is_a(held, "OrderedDict") or any(
+                is_a(c, "OrderedDict") for c in values.children_of(held).values()
+            )
+            if len(rows) == 1 and None not in rows and not is_state:
+                path = as_path(scene.error_arguments[0])
+                if _is_absent(held, path):
+                    yield held, path
+
+
+def _none_from_get(frame: Frame) -> Iterator[Miss]:
+    """`get` returns None for a missing key, and the error comes where that None is used."""
+    if frame.node is None:
+        return
+    read = frame.node
+    if frame.is_raising:
+        read = next((n.test for n in reversed(frame.ancestry) if isinstance(n, ast.If)), read)
+    for node in ast.walk(read):
+        source: ast.AST | None = node
+        if isinstance(node, ast.Name) and frame.value(node) is None:
+            source = getattr(
+                syntax.last_assignment(frame.ancestry, node.id, node.lineno), "value", None
+            )
+        if not isinstance(source, ast.Call) or not isinstance(source.func, ast.Attribute):
+            continue
+        has_default = len(source.args) > 1 or source.keywords
+        if source.func.attr == "get" and source.args and (source is not node or not has_default):
+            holder, path = frame.value(source.func.value), as_path(frame.value(source.args[0]))
+            if is_tensordict(holder) and _is_absent(holder, path):
+                yield holder, path
+
+
+def _explain(scene: Scene, container: Any, path: KeyPath) -> Finding:
+    above = key_holding(scene, container)
+    name = name_of(scene, container).text if not above else ""
+    name = name or ("the spec" if is_a(container, "Composite") else "the data")
+    held = [above + leaf for leaf in values.leaves_of(container)]
+    held.sort(
+        key=lambda leaf: (leaf[-1] in _STOCK_KEYS, leaf[0] == "next" and leaf[1:] in held[:0])
+    )
+    held = [
+        leaf for leaf in held if leaf[0] != "next" or leaf[1:] not in held or leaf[-1] == path[-1]
+    ]
+    reader, remedy = _reader(scene, above + path)
+    wanted = above + path
+    cause = f"{reader} reads {key_code(wanted)}, but {name} has no such key."
+    if not reader:
+        cause = f"{name} has no key {key_code(wanted)}."
+    if not scene.raised("KeyError") and scene.last.is_user and not reader:
+        cause += " `get` returns None for a missing key."
+    fixes = [*_hints(scene, container, wanted, held), remedy]
+    extras = [f"It holds {keys_code(held, most)}." for most in (8, 4)]
+    found = finding(
+        cause,
+        " ".join(filter(None, fixes)),
+        "batch_dims",
+        extras=extras[:1],
+        key=as_key(wanted),
+        picture=layout_of(container),
+    )
+    if extras[0] not in found.cause:
+        found = finding(
+            cause, found.fix, "batch_dims", extras=extras[1:], key=found.key, picture=found.picture
+        )
+    return found
+
+
+def _reader(scene: Scene, path: KeyPath) -> tuple[str, str]:
+    """Who wants the key, and how to tell it to read another."""
+    for frame in reversed(scene.library):
+        name = f"The {code(values.type_name(frame.owner))}"
+        if is_a(frame.owner, "LossModule", "ValueEstimatorBase"):
+            roles = state_of(state_of(frame.owner).get("_tensor_keys"))
+            role = next((r for r, key in roles.items() if as_path(key)[-1:] == path[-1:]), "role")
+            return name, f"If yours has another name, call {code(f'set_keys({role}=...)')}."
+        if is_a(frame.owner, "TensorDictModuleBase", "Transform"):
+            return name, "Its `in_keys` must name keys that exist by the time it runs."
+        if is_a(frame.owner, "EnvBase"):
+            return "The env", "The keys must match the env's specs."
+    return "", "Use a key that is there, or write this one first."
+
+
+def _hints(scene: Scene, container: Any, path: KeyPath, held: list[KeyPath]) -> Iterator[str]:
+    everywhere = [*held, *(p for p, _ in values.walk(container))]
+    namesakes = [other for other in everywhere if other[-1] == path[-1] and other != path]
+    if len(path) == 1:
+        namesakes += [
+            other for other in everywhere if path[0] in (".".join(other), "_".join(other))
+        ]
+    if namesakes:
+        yield f"It is there as {key_code(namesakes[0])}; nested keys are tuples."
+    elif path[-1] in KEY_SOURCES:
+        yield KEY_SOURCES[path[-1]]
+    sources = {key_source(other[-1:]): other for other in reversed(held) if other[-1] != path[-1]}
+    if not namesakes and (close := get_close_matches(key_source(path[-1:]), sources, 1, 0.7)):
+        yield f"Did you mean {key_code(sources[close[0]])}?"
+    for frame in scene.inside("TensorDictSequential"):
+        for at, module in enumerate(
+            values.attributes_of(values.attribute(frame.owner, "module"))
+            .get("_modules", {})
+            .values()
+        ):
+            if path in values.paths_in(
+                values.attribute(module, "out_keys")
+            ) and module is not frame.get("module"):
+                yield f"Module {at} of the sequence writes it: put that one first."
+                return

@@ -1,0 +1,354 @@
+"""Data against the specs and spaces that declare it."""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from tdtutor.diagnosis import values
+from tdtutor.diagnosis.evaluating import is_inert
+from tdtutor.diagnosis.operations import running_operation
+from tdtutor.diagnosis.provenance import name_of
+from tdtutor.diagnosis.scene import Frame, Scene
+from tdtutor.diagnosis.values import UNKNOWN, dtype_of, is_a, is_array, shape_of, state_of
+from tdtutor.diagnosis.wording import code, finding, key_code, keys_code, shape_words
+from tdtutor.layouts import lineup_of
+from tdtutor.mismatches import shape_text
+from tdtutor.records import Finding, KeyPath, as_key
+
+_CHECKERS = ("check_env_specs", "check_env", "assert_is_in")
+_SPEC_GROUPS = ("observation", "reward", "done", "action", "state")
+
+
+@dataclass(frozen=True, slots=True)
+class Misfit:
+    path: KeyPath
+    aspect: str
+    actual: str
+    expected: str
+    declared_in: str
+
+
+def _spec_name(scene: Scene, spec: object) -> tuple[KeyPath, str]:
+    """A leaf spec's key, and the spec or space that holds it."""
+    for env in _envs(scene):
+        for path, (held, group) in declared_by(env).items():
+            if held is spec:
+                return path, group
+    for frame in reversed(scene.frames):
+        for holder in (frame.variables if frame.is_user else frame.locals).values():
+            if is_a(holder, "Composite", "Space"):
+                for path, held in values.walk(holder):
+                    if held is spec:
+                        return path, "spec"
+    return (), "spec"
+
+
+def _envs(scene: Scene) -> Iterator[Any]:
+    seen = set()
+    for frame in reversed(scene.frames):
+        for env in (frame.owner, UNKNOWN if frame.is_user else frame.get("env")):
+            if is_a(env, "BaseCollector"):
+                env = values.attribute(env, "env")
+            if is_a(env, "EnvBase", "Env", "VectorEnv") and id(env) not in seen:
+                seen.add(id(env))
+                yield env
+
+
+def declared_by(env: Any) -> dict[KeyPath, tuple[Any, str]]:
+    """Each leaf spec of an env by its key, with the name of the spec that holds it."""
+    state, declared = state_of(env), {}
+    if not is_a(env, "EnvBase"):
+        prefix = "single_" if is_a(env, "VectorEnv") else ""
+        for group in ("observation", "action"):
+            space = values.attribute(env, f"{prefix}{group}_space")
+            for path, leaf in (values.leaves_of(space) or {(group,): space}).items():
+                declared[path] = leaf, f"{group}_space"
+        return declared
+    groups = values.children_of(state.get("_input_spec")) | values.children_of(
+        state.get("_output_spec")
+    )
+    for group in reversed(_SPEC_GROUPS):
+        for path, leaf in values.leaves_of(groups.get(f"full_{group}_spec")).items():
+            if not is_a(leaf, "Composite"):
+                declared[path] = leaf, f"{group}_spec"
+    return declared
+
+
+def _misfit(
+    path: KeyPath, leaf: Any, spec: Any, group: str, lead: int = 0, own: int = 0
+) -> Misfit | None:
+    """`lead` axes of the leaf and `own` axes of the spec are batch axes, and are left out."""
+    actual, expected = shape_of(leaf), shape_of(spec)
+    if type(leaf) is list and all(type(item) in (int, float) for item in leaf):
+        actual = (len(leaf),)
+    if actual is None or expected is None or values.is_tensordict(leaf):
+        return None
+    got, wanted = actual[lead:], expected[own:]
+    if len(got) != len(wanted) or any(a != b and b != -1 for a, b in zip(got, wanted, strict=True)):
+        return Misfit(path, "shape", shape_text(expected[:own] + got), shape_text(expected), group)
+    if dtype_of(leaf) and dtype_of(spec) and dtype_of(leaf) != dtype_of(spec):
+        return Misfit(path, "dtype", dtype_of(leaf), dtype_of(spec), group)
+    return None
+
+
+def _out_of_range(path: KeyPath, leaf: Any, spec: Any, group: str) -> Misfit | None:
+    if not is_inert(leaf) or not (is_array(leaf) or is_a(leaf, "generic", "int", "float")):
+        return None
+    data, box = _as_numpy(leaf), state_of(spec).get("space", spec)
+    low, high = (values.attribute(box, bound) for bound in ("low", "high"))
+    classes = values.attribute(box, "n")
+    if is_a(spec, "OneHot") and (data.sum(-1) != 1).any():
+        return Misfit(path, "values", "that are not one-hot", "one-hot rows", group)
+    if is_a(spec, "Categorical", "Discrete") and is_a(classes, "int", "generic") and classes > 0:
+        low = state_of(spec).get("start", 0)
+        high = low + classes - 1
+    if not is_inert(low) or not is_inert(high) or low is None:
+        return None
+    low, high = _as_numpy(low), _as_numpy(high)
+    if ((data >= low) & (data <= high)).all():
+        return None
+    spans = [f"from {a.min():.4g} to {b.max():.4g}" for a, b in ((data, data), (low, high))]
+    return Misfit(path, "values", *spans, group)  # type: ignore[call-arg]
+
+
+def _as_numpy(value: Any) -> Any:
+    return sys.modules["numpy"].asarray(value.detach().cpu() if values.is_tensor(value) else value)
+
+
+def _report(
+    misfit: Misfit, subject: str = "", entry: int | None = None, picture: Any = None
+) -> Finding:
+    subject = subject or key_code(misfit.path)
+    who = "" if entry is None else f"In sub-env {entry}, "
+    spec = code(misfit.declared_in) if misfit.declared_in != "spec" else "its spec"
+    cause = (
+        f"{who}{subject} has {misfit.aspect} {misfit.actual}, but {spec} says {misfit.expected}."
+    )
+    if misfit.declared_in.startswith("action"):
+        fix = f"Make the policy write what {spec} describes; a random sample of it shows the form."
+    elif misfit.aspect == "dtype":
+        fix = f"Cast it to {misfit.expected} where it is made, or declare it as {misfit.actual}."
+    elif misfit.aspect == "values":
+        fix = "Clip the values, or widen the bounds in the spec."
+    else:
+        fix = "Return the declared shape from every reset and step, or correct the declaration."
+    facts = {"expected": misfit.expected, "actual": misfit.actual, "picture": picture}
+    return finding(cause, fix, "env_specs", key=as_key(misfit.path), entry=entry, **facts)
+
+
+def _sub_env(scene: Scene) -> int | None:
+    for frame in scene.inside("SerialEnv", "SyncVectorEnv"):
+        if type(index := frame.get("i")) is int:
+            return index
+    return None
+
+
+def value_against_spec(scene: Scene) -> Iterator[Finding]:
+    """A value that was handed to a spec's own method, or checked against a space."""
+    if not scene.is_data_error:
+        return
+    for frame in scene.library:
+        if is_a(frame.owner, "TensorSpec"):
+            spec, value = frame.owner, frame.get("val", "value", "vals", "item")
+        elif frame.package == "gymnasium" and frame.is_raising:
+            spec = frame.get("observation_space", "space")
+            value = frame.get("obs", "action")
+            if is_a(frame.owner, "Env"):
+                spec = values.attribute(frame.owner, "action_space")
+        else:
+            continue
+        if is_a(spec, "TensorSpec", "Space") and value is not UNKNOWN:
+            for found in _value_findings(scene, frame, spec, value):
+                yield found
+                return
+
+
+def _value_findings(scene: Scene, frame: Frame, spec: Any, value: Any) -> Iterator[Finding]:
+    above, group = _spec_name(scene, spec)
+    declared, given = values.leaves_of(spec), values.leaves_of(value)
+    if declared and given and declared.keys() != given.keys() and frame.is_raising:
+        yield _key_difference(declared, given, "the spec")
+    for path, leaf_spec in (declared or {(): spec}).items():
+        leaf = values.lookup(value, path)
+        lead = max(0, len(shape_of(leaf) or ()) - len(shape_of(leaf_spec) or ()))
+        lead = lead if is_a(spec, "TensorSpec") and "encode" not in frame.name else 0
+        misfit = _misfit(above + path, leaf, leaf_spec, group, lead)
+        if "encode" in frame.name and (misfit is None or misfit.aspect == "dtype"):
+            misfit = None  # encoding casts
+        if is_a(leaf_spec, "OneHot") and "encode" in frame.name:
+            continue  # it takes indices
+        if misfit := misfit or _out_of_range(above + path, leaf, leaf_spec, group):
+            named = name_of(scene, leaf, fallback="the value").text
+            subject = "" if misfit.path and (path or not named.startswith("`")) else named
+            if subject and misfit.path and misfit.path[-1] not in subject:
+                subject = f"{key_code(misfit.path)} ({subject})"
+            yield _report(misfit, subject, _sub_env(scene))
+
+
+def _key_difference(declared: Any, given: Any, spec: str) -> Finding:
+    extra = [path for path in given if path not in declared]
+    absent = [path for path in declared if path not in given]
+    parts = [f"The env returns {keys_code(extra)}, which {spec} does not declare."] * bool(extra)
+    parts += [f"The spec declares {keys_code(absent)}, which the env omits."] * bool(absent)
+    fix = "Declare each key that reset and step return, and return each key that is declared."
+    return finding(" ".join(parts), fix, "env_specs", key=as_key([*extra, *absent][0]))
+
+
+def env_against_spec(scene: Scene) -> Iterator[Finding]:
+    """Whatever an env was given or returned, anywhere in its frames, against its specs."""
+    if not scene.is_data_error and not scene.raised("AttributeError"):
+        return
+    if scene.last.is_user and not _works_on_arrays(scene.last):
+        return
+    if checker := scene.running("check_env_specs"):
+        real, fake = checker.get("real_tensordict_keys"), checker.get("fake_tensordict_keys")
+        if type(real) is set and type(fake) is set and real != fake:
+            bare = ({_bare(values.as_path(key)) for key in keys} for keys in (fake, real))
+            declared, given = (sorted(keys) for keys in bare)
+            if declared == given:
+                declared, given = (sorted(map(values.as_path, keys)) for keys in (fake, real))
+            yield _key_difference(declared, given, "its spec")
+            return
+    misfits = [found for env in _envs(scene) for found in _env_misfits(scene, env)]
+    tripped = {key for frame in scene.library for key in values.as_path(frame.get("key"))}
+    misfits.sort(key=lambda found: (found[0].aspect != "shape", found[0].path[-1] not in tripped))
+    is_checking = scene.running(*_CHECKERS) is not None
+    for misfit, picture in misfits:
+        # Envs put up with other dtypes, and with a flag that lacks its last axis.
+        is_lenient = misfit.aspect != "shape" or _lacks_only_unit_axes(misfit)
+        is_action = misfit.declared_in.startswith("action")
+        is_in_policy = any(f.name == "forward" for f in scene.inside("TensorDictModuleBase"))
+        if is_in_policy and (is_lenient or is_action):
+            continue
+        if is_lenient and not is_checking and misfit.path[-1] not in tripped:
+            if not is_action or scene.last.is_user:
+                continue
+        yield _report(misfit, entry=_sub_env(scene), picture=picture)
+        return
+
+
+def _lacks_only_unit_axes(misfit: Misfit) -> bool:
+    shapes = (text.strip("[]").split(", ") for text in (misfit.actual, misfit.expected))
+    actual, expected = ([size for size in shape if size not in ("1", "")] for shape in shapes)
+    return actual == expected
+
+
+def _works_on_arrays(frame: Frame) -> bool:
+    operation = running_operation(frame)
+    return operation is not None and any(is_array(each.value) for each in operation.everything)
+
+
+def _bare(path: KeyPath) -> KeyPath:
+    return path[1:] if path[:1] == ("next",) and len(path) > 1 else path
+
+
+def _env_misfits(scene: Scene, env: Any) -> Iterator[tuple[Misfit, Any]]:
+    declared, own = declared_by(env), len(values.items_of(state_of(env).get("_batch_size")) or ())
+    if is_a(env, "TransformedEnv"):
+        own = len(shape_of(state_of(env).get("_output_spec")) or ())
+    is_checking = scene.running(*_CHECKERS) is not None
+    for data in _env_data(scene, env):
+        lead = len(shape_of(data) or ()) if values.is_tensordict(data) else own
+        if values.is_tensordict(data) and lead < own and not any(scene.inside("BatchedEnvBase")):
+            lead = own  # an env may leave its batch size to be filled in
+        for path, leaf in values.leaves_of(data).items():
+            if (path := _bare(path)) not in declared:
+                continue
+            spec, group = declared[path]
+            if is_a(env, "GymLikeEnv") and not values.is_tensor(leaf) and group == "action_spec":
+                continue
+            misfit = _misfit(path, leaf, spec, group, lead, own)
+            if misfit is None and is_checking:
+                misfit = _out_of_range(path, leaf, spec, group)
+            if misfit:
+                is_alike = lead == own and misfit.aspect != "values"
+                pair = [{path[-1]: spec}, {path[-1]: leaf}]
+                yield misfit, lineup_of(pair, labels=["spec", "data"]) if is_alike else None
+
+
+def _env_data(scene: Scene, env: Any) -> Iterator[Any]:
+    """The data in the env's own frames. Other frames may hold it before or after a transform."""
+    for frame in reversed(scene.frames):
+        holders = (frame.owner, frame.get("env"), values.attribute(frame.owner, "env"))
+        if not any(
+            holder is env for holder in holders[: 3 if is_a(frame.owner, "BaseCollector") else 2]
+        ):
+            continue
+        if not is_a(env, "EnvBase"):
+            observation = frame.get("obs", "observation")
+            if not is_a(env, "VectorEnv"):
+                yield {"action": frame.get("action")}
+                yield (
+                    observation if values.children_of(observation) else {"observation": observation}
+                )
+            continue
+        if frame.is_user:
+            yield from filter(values.is_tensordict, frame.arguments.values())
+        elif not is_a(env, "TransformedEnv") or frame.name not in ("_step", "_reset"):
+            for name, held in frame.locals.items():
+                if "fake" not in name and values.is_tensordict(held):
+                    yield from values.lazy_members(held) or [held]
+
+
+def spec_construction(scene: Scene) -> Iterator[Finding]:
+    """A spec whose leading axes are not the batch size of its Composite or env."""
+    last = scene.last
+    if last.package != "torchrl" or not scene.is_data_error:
+        return
+    owner, spec = last.owner, last.get("spec", "value")
+    batch = shape_of(owner) if is_a(owner, "Composite") else _env_batch(owner)
+    path = values.as_path(last.get("name", "key"))
+    if last.name == "shape" and is_a(owner, "Composite"):
+        batch, spec = values.sizes_in(last.get("value")), last.get("spec")
+    shape = shape_of(spec) if is_a(spec, "TensorSpec") else None
+    if not last.is_raising or batch is None or shape is None:
+        return
+    subject = f"The spec for {key_code(path)}" if path else code(last.name)
+    holder = "its `Composite` has shape" if is_a(owner, "Composite") else "the env has batch_size"
+    if shape[: len(batch)] != batch:
+        cause = f"{subject} has shape {shape_text(shape)}, but {holder} {shape_text(batch)}."
+        fix = f"Start its shape with {shape_text(batch)}, or call `expand` on it. A `Composite` "
+        fix += "takes its own as `shape=`, which must match the env's `batch_size`."
+        extras = [f"It holds {keys_code(values.leaves_of(spec))}."] * bool(values.leaves_of(spec))
+        facts = {"expected": shape_text(batch), "actual": shape_text(shape)}
+        yield finding(
+            cause, fix, "env_specs", extras=extras, key=as_key(path) or last.name, **facts
+        )
+    elif last.name.endswith(("reward_spec", "done_spec")):
+        for path, leaf in (values.leaves_of(spec) or {(): spec}).items():
+            if shape_of(leaf) in ((), batch):
+                subject = f"{key_code(path)} in {subject}" if path else subject
+                cause = f"{subject} has shape {shape_words(leaf)}, with no axis of its own."
+                fix = f"Declare it with shape {shape_text((*batch, 1))}."
+                yield finding(cause, fix, "env_specs", key=as_key(path) or last.name)
+                return
+
+
+def _env_batch(env: object) -> values.Shape | None:
+    return values.sizes_in(state_of(env).get("_batch_size")) if is_a(env, "EnvBase") else None
+
+
+def unlike_sub_envs(scene: Scene) -> Iterator[Finding]:
+    """Sub-envs of a gymnasium vector env that declare different spaces."""
+    frame = scene.last
+    envs = values.items_of(state_of(frame.owner).get("envs")) if frame.is_raising else None
+    if not is_a(frame.owner, "VectorEnv") or not envs or frame.name != "__init__":
+        return
+    for name in ("observation_space", "action_space"):
+        lineup = lineup_of([_space_of(env, name) for env in envs])
+        for mismatch in lineup.mismatches[:1]:
+            subject = f"{key_code(mismatch.path)} in " * bool(mismatch.path) + code(name)
+            cause = (
+                f"{subject} differs in {mismatch.aspect}: {mismatch.actual} in sub-env "
+                f"{mismatch.entry}, but {mismatch.expected} in sub-env {mismatch.reference}."
+            )
+            fix = "Give every sub-env the same spaces, padding the observation if need be."
+            key = as_key(mismatch.path) or name
+            yield finding(cause, fix, "env_specs", key=key, entry=mismatch.entry, picture=lineup)
+
+
+def _space_of(env: Any, name: str) -> Any:
+    while not is_a(space := values.attribute(env, name), "Space") and is_a(env, "Wrapper"):
+        env = state_of(env)["env"]
+    return space

@@ -1,0 +1,171 @@
+"""An exception and its frames, as the rules see them. Nothing here outlives one diagnosis."""
+
+import ast
+from collections.abc import Iterator
+from functools import cached_property
+from types import TracebackType
+from typing import Any
+
+from tdtutor.diagnosis import syntax
+from tdtutor.diagnosis.evaluating import bindings, evaluate
+from tdtutor.diagnosis.frames import chain_of, is_user_step, steps_of
+from tdtutor.diagnosis.values import UNKNOWN, is_a, items_of
+
+# Deep recursion repeats itself, so its middle adds nothing.
+_OUTER_FRAMES, _INNER_FRAMES = 40, 80
+_SHELL_NAMES = ("In", "Out")
+
+
+class Frame:
+    def __init__(self, step: TracebackType) -> None:
+        self.step = step
+        self.code = step.tb_frame.f_code
+        self.name = self.code.co_name
+        self.is_user = is_user_step(step)
+        module = dict.get(step.tb_frame.f_globals, "__name__")
+        self.module = module if type(module) is str else ""
+        self.package = "" if self.is_user else self.module.partition(".")[0]
+        self.opname = syntax.opname_at(self.code, step.tb_lasti)
+        self.is_raising = self.opname == "RAISE_VARARGS"
+
+    @cached_property
+    def locals(self) -> dict[str, Any]:
+        found: Any = self.step.tb_frame.f_locals
+        if is_a(found, "dict"):
+            return dict(dict.items(found))
+        return dict(found) if is_a(found, "FrameLocalsProxy") else {}
+
+    @cached_property
+    def scope(self) -> dict[str, Any]:
+        return dict(dict.items(self.step.tb_frame.f_globals)) | self.locals
+
+    @cached_property
+    def variables(self) -> dict[str, Any]:
+        """What the user would call this frame's variables, those that its code uses first."""
+        used = (*self.code.co_varnames, *self.code.co_names, *self.locals)
+        return {
+            name: self.scope[name]
+            for name in used
+            if type(name) is str and name in self.scope
+            if name[:1].isalpha() and name not in _SHELL_NAMES
+        }
+
+    @cached_property
+    def arguments(self) -> dict[str, Any]:
+        names = self.code.co_varnames[: self.code.co_argcount + self.code.co_kwonlyargcount]
+        return {name: self.get(name) for name in names if name not in ("self", "cls")}
+
+    @cached_property
+    def ancestry(self) -> syntax.Ancestry:
+        return syntax.ancestry_at(self.code, self.step.tb_lasti, whole_file=self.is_user)
+
+    @property
+    def node(self) -> ast.AST | None:
+        return self.ancestry[-1] if self.ancestry else None
+
+    @property
+    def call(self) -> ast.Call | None:
+        """The call that was running, if it was a call."""
+        return self.node if "CALL" in self.opname and isinstance(self.node, ast.Call) else None
+
+    @property
+    def owner(self) -> Any:
+        return self.get("self")
+
+    def get(self, *names: str) -> Any:
+        """The first of these locals that exists."""
+        return next((self.locals[name] for name in names if name in self.locals), UNKNOWN)
+
+    def value(self, node: ast.AST) -> Any:
+        return evaluate(node, self.scope)
+
+    def rounds(self, node: ast.AST) -> list[Any]:
+        """A node's value in each round of the comprehension around it, whose variables are gone."""
+        for outer in reversed(self.ancestry):
+            if isinstance(outer, ast.ListComp | ast.GeneratorExp | ast.DictComp | ast.SetComp):
+                return [evaluate(node, scope) for scope in bindings(outer.generators, self.scope)]
+        return []
+
+    def keywords(self) -> dict[str, Any]:
+        """The keyword arguments of the running call, with any `**mapping` spread out."""
+        given: dict[str, Any] = {}
+        for keyword in self.call.keywords if self.call else ():
+            value = self.value(keyword.value)
+            if keyword.arg:
+                given[keyword.arg] = value
+            elif is_a(value, "dict"):
+                given |= {key: item for key, item in dict.items(value) if type(key) is str}
+        return given
+
+
+class Scene:
+    """One exception, with the frames that led to it, outermost first."""
+
+    def __init__(self, error: BaseException, frames: list[Frame]) -> None:
+        self.error = error
+        self.frames = frames
+        self.last = frames[-1]
+        at = max((at for at, frame in enumerate(frames) if frame.is_user), default=-1)
+        self.user = frames[at] if at >= 0 else None
+        self.library = frames[at + 1 :]  # what ran below the user's innermost line
+        self.tail = frames[max(at, 0) :]
+        self.user_frames = [frame for frame in reversed(frames) if frame.is_user]
+
+    def raised(self, *names: str) -> bool:
+        return is_a(self.error, *names)
+
+    @property
+    def is_data_error(self) -> bool:
+        """Whether the error is of a type that wrong data can cause."""
+        if self.raised("NotImplementedError"):
+            return not self.last.is_raising  # torch's kernels raise it for a dtype they lack
+        return not self.raised("RecursionError", "OutOfMemoryError") and self.raised(
+            "RuntimeError", "ValueError", "TypeError", "LookupError", "AssertionError"
+        )
+
+    @property
+    def error_arguments(self) -> list[Any]:
+        return items_of(vars(BaseException)["args"].__get__(self.error)) or []
+
+    def inside(self, *families: str) -> Iterator[Frame]:
+        """The frames that are methods of these classes, innermost first."""
+        return (frame for frame in reversed(self.frames) if is_a(frame.owner, *families))
+
+    def running(self, *names: str) -> Frame | None:
+        """The innermost library function of one of these names, below the user's line."""
+        return next((frame for frame in reversed(self.library) if frame.name in names), None)
+
+
+def scenes_of(error: BaseException) -> list[Scene]:
+    """The error and those that caused it, without any that the user's own `raise` made."""
+    scenes: list[Scene] = []
+    above: list[Frame] = []
+    later: BaseException | None = None
+    for link in chain_of(error):
+        steps = list(steps_of(link))
+        if not steps:
+            continue
+        if len(steps) > _OUTER_FRAMES + _INNER_FRAMES:
+            steps = steps[:_OUTER_FRAMES] + steps[-_INNER_FRAMES:]
+        own = [Frame(step) for step in steps]
+        if later is not None and not _explains(link, later, own[0], above):
+            break
+        caught = [at for at, frame in enumerate(above) if frame.step.tb_frame is steps[0].tb_frame]
+        above = above[: caught[0] if caught else 0] + own
+        later = link
+        if not (above[-1].is_user and above[-1].is_raising):
+            scenes.append(Scene(link, above))
+    return scenes
+
+
+def _explains(
+    earlier: BaseException, later: BaseException, catcher: Frame, later_frames: list[Frame]
+) -> bool:
+    """A handler that rewords an error is explained by it; one that fails on its own is not."""
+    if vars(BaseException)["__cause__"].__get__(later) is earlier:
+        return True
+    last = later_frames[-1]
+    if last.is_user:
+        is_hidden = vars(BaseException)["__suppress_context__"].__get__(later)
+        return last.is_raising and last.step.tb_frame is catcher.step.tb_frame and not is_hidden
+    return not catcher.is_user
