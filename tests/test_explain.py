@@ -244,6 +244,13 @@ def test_a_removed_name(run):
     assert lessons == ["collate_kwargs"] and "Name: CompositeSpec" in output
 
 
+def test_a_list_of_installed_packages_is_not_a_frame(run):
+    with pytest.raises(TypeError) as raised:
+        textwrap.fill("text", widht=3)
+    paste = "".join(traceback.format_exception(raised.value))
+    assert run(f"{paste}tensordict 0.5.0\ntorchrl 0.5.0")[0] == []
+
+
 def test_two_failures_give_two_lessons_in_their_order(run):
     assert run(paste_of("last_batch") + paste_of("batch_dims"))[0] == ["last_batch", "batch_dims"]
 

@@ -16,7 +16,7 @@ _SHAPE = re.compile(r"(?<!\w)(?<!tensor\()\[(?:-?\d{1,12}(?:, ?-?\d{1,12}){0,12}
 _SIZE = re.compile(r"(?:\(|\bsize:? )(\d{1,12})\b(?!,)")
 _ENTRY = re.compile(r"(?:at entry|tensor number) ?(\d{1,12})")
 _KEY = re.compile(
-    r"(?:(?:for|under the) key |KeyError: '?(?:key )?)\\?"
+    r"(?:(?:for|under the) key |KeyError: '?(?:The key |key )?)\\?"
     r"(\([^()]{1,120}\)|['\"][^'\"]{1,80}['\"]|\w{1,80})"
 )
 _NAME = re.compile(

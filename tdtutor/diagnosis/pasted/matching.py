@@ -111,12 +111,12 @@ class _Reader:
         return signature.otherwise
 
     def _end_of_frames(self, position: int, end: int) -> int:
-        """Just past the message, unless it is the first link of a chain."""
+        """Frames end at the message, unless it is the first link of a chain."""
         last_link = self._text.rfind(_OPENING, position, end)
         if last_link >= 0:
             last_header = _HEADER.search(self._text, last_link, end)
             position = last_header.end() if last_header else end
-        return min(end, position + _REACH // 2)
+        return position
 
     def _has(self, pattern: re.Pattern[str], start: int, end: int) -> bool:
         key = (pattern, start, end)

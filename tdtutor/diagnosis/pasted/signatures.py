@@ -56,7 +56,9 @@ ENV = Place(
     either("check_env_specs", "observation_(?:spec|space)"),
 )
 TENSORDICT = Place(either(r"tensordict/[a-z]{1,20}\.py"), either("tensordict"))
-LIBRARIES = Place(either("tensordict", "torchrl", "gymnasium"))
+LIBRARIES = Place(
+    either("-packages/(?:tensordict|torchrl|gymnasium)", r"(?:tensordict|env|gym)[.a-z]{0,30}\(")
+)
 # The failing line itself uses a configured size.
 BATCH_SIZE = Place(
     either(r"(?:range|view|reshape|zeros|ones|full|expand|randn?)\([^()]{0,30}batch"),
