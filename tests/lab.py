@@ -111,7 +111,7 @@ class Lab:
 
     def index_of(self, text):
         script = f"""text => {PANEL}.content.widgets.findIndex(
-            cell => cell.model.type === 'code' && cell.model.sharedModel.getSource().includes(text))"""
+            ({{model}}) => model.type === 'code' && model.sharedModel.getSource().includes(text))"""
         index = self.page.evaluate(script, text)
         assert index >= 0, f"no code cell holds {text!r}"
         return index

@@ -71,11 +71,11 @@ def first_arguments(cell: Cell, function: str) -> Iterator[str]:
         tree = ast.parse("\n".join(line for line in lines if not line.startswith(("%", "!"))))
     except (SyntaxError, ValueError):
         return
+    spellings = (function, f"tdtutor.{function}")
     for call in ast.walk(tree):
-        if isinstance(call, ast.Call):
-            if ast.unparse(call.func) in (function, f"tdtutor.{function}"):
-                first = call.args[0] if call.args else None
-                yield str(first.value) if isinstance(first, ast.Constant) else ""
+        if isinstance(call, ast.Call) and ast.unparse(call.func) in spellings:
+            first = call.args[0] if call.args else None
+            yield str(first.value) if isinstance(first, ast.Constant) else ""
 
 
 def asks_prediction(cell: Cell) -> bool:

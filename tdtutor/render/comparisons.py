@@ -19,7 +19,7 @@ State = tuple[str, Setting]
 MOST_SOURCE_LINES = 60
 MOST_SETTINGS = 64
 _OWN_NAME = re.compile(r"^(def|class) \w+")
-_TITLES = {"ok": "✓ Runs", "wrong": "≠ Runs, but the result is wrong", "error": "✗ Raises"}
+_TITLES = {"ok": "✓ Runs", "wrong": "⚠ Runs, but the result is wrong", "error": "✗ Raises"}
 
 
 @dataclass(frozen=True)

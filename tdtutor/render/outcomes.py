@@ -9,7 +9,7 @@ from tdtutor.render.findings import finding_html
 from tdtutor.render.pictures import Drawing
 
 NO_MESSAGE = "An assertion failed."
-LABELS = {"ok": "✓ ok", "wrong": "≠ wrong", "error": "✗ error"}
+LABELS = {"ok": "✓ ok", "wrong": "⚠ wrong", "error": "✗ error"}
 TONES: dict[str, markup.Tone] = {"ok": "good", "wrong": "warn", "error": "bad"}
 
 
