@@ -61,6 +61,11 @@ class Exercise:
         self._record("solution")
         return lessons.solution_note(self._definition.solution_source)
 
+    @property
+    def reference(self) -> Any:
+        """The solution itself, for a lesson that runs it as a yardstick without showing it."""
+        return self._definition.solution
+
     def __repr__(self) -> str:
         return f"exercise({self.id!r}): use .check(function), .hint() or .solution()"
 
