@@ -232,8 +232,10 @@ def _call(call: ast.Call, scope: Scope) -> Any:
         return shape[0] if shape else len(_iterate(arguments[0]))
     if function is list or function is tuple:
         return function(_iterate(*arguments))
-    if function is zip or function is enumerate:
-        return list(function(*map(_iterate, arguments)))
+    if function is zip:
+        return list(zip(*map(_iterate, arguments), strict=False))
+    if function is enumerate and not keywords:
+        return list(enumerate(_iterate(*arguments)))
     if any(function is pure for pure in (range, int, float, min, max, abs, slice)):
         return function(*_known(arguments))
     return UNKNOWN

@@ -13,7 +13,8 @@ from tdtutor.diagnosis.values import UNKNOWN, is_a, is_array, is_tensordict
 from tdtutor.diagnosis.wording import code, describe, key_code, keys_code, listing
 from tdtutor.records import KeyPath, as_key
 
-_PLAIN_ROLES = ("input", "target", "weight", "bias", "index", "mask", "value", "action", "reward")
+_PLAIN_ROLES = {"input", "target", "weight", "bias", "index", "mask", "value", "hidden state"}
+_PLAIN_ROLES |= {"action", "reward", "done", "terminated", "advantage", "observation", "data"}
 _MOST_SEARCHED = 2_000  # values below one variable
 
 
@@ -58,15 +59,19 @@ def key_holding(scene: Scene, value: object) -> KeyPath:
         return ()
     same: list[KeyPath] = []
     sharing: list[KeyPath] = []
+    starting: list[KeyPath] = []
     for container in _containers(scene):
         for path, held in islice(values.walk(container), _MOST_SEARCHED):
             if held is value:
                 same.append(path)
             elif is_array(value) and values.shares_memory(value, held):
                 sharing.append(path)
+                if values.offset_of(value) == values.offset_of(held):
+                    starting.append(path)
     # The leaves of a consolidated TensorDict all share one storage.
     if not same and len({path[-1] for path in sharing}) == 1:
         same = sharing
+    same = same or starting
     return max((p for p in same if p[-len(same[0]) :] == same[0]), key=len, default=())
 
 
@@ -100,15 +105,21 @@ def _attributes(named: list[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
 
 def _argument_for(scene: Scene, value: object) -> str | None:
     """The expression in the user's call that handed this value to the library."""
-    call = scene.user.call if scene.user else None
-    if call is None or not scene.library or not _has_identity(value):
+    if scene.user is None or not scene.library or not _has_identity(value):
         return None
-    entered = scene.library[0]
+    entered, call = scene.library[0], scene.user.call
+    receiver = getattr(call.func if call else scene.user.node, "value", None)
+    if entered.get("self", "_self") is value and isinstance(
+        receiver, ast.Attribute | ast.Subscript
+    ):
+        return ast.unparse(receiver).replace("'", '"')
+    if call is None:
+        return None
     passed = [*entered.arguments.values(), *(values.items_of(entered.get("args")) or ())]
     pairs = [*zip(call.args, passed, strict=False)]
     pairs += [(keyword.value, entered.get(keyword.arg or "")) for keyword in call.keywords]
     for node, held in pairs:
-        if held is value and not isinstance(node, ast.Starred | ast.Dict):
+        if held is value and not isinstance(node, ast.Starred | ast.Dict | ast.List):
             return ast.unparse(node).replace("'", '"')
     return None
 
@@ -119,7 +130,7 @@ def origins(frame: Frame, node: ast.AST | None, depth: int = 2) -> list[ast.Assi
     reads = [] if node is None else [node]
     for _ in range(depth):
         made = [
-            syntax.last_assignment(frame.ancestry, name.id, name.lineno)
+            syntax.last_assignment(frame.ancestry, name)
             for read in reads
             for name in ast.walk(read)
             if isinstance(name, ast.Name) and _is_data(frame.value(name))
@@ -137,31 +148,34 @@ def _is_data(value: object) -> bool:
 def trail(scene: Scene, said: str = "") -> Iterator[str]:
     """Sentences on where the failing data came from, the most telling first."""
     for frame in scene.inside("TensorDictModuleBase", "Transform"):
+        if is_a(frame.owner, "LossModule", "ValueEstimatorBase"):
+            break  # they read nearly every key
         state = values.state_of(frame.owner)
         keys = values.paths_in(state.get("_in_keys", state.get("in_keys")))
         if current := values.as_path(frame.get("in_key", "key")):
             keys = [current] if current in keys else keys
         if keys:
             if not all(key[-1] in said for key in keys):
+                said += keys_code(keys)
                 yield f"The {code(values.type_name(frame.owner))} was reading {keys_code(keys)}."
             break
     for frame in scene.user_frames[:2]:
         if frame.node is None:
             continue
-        read = dict.fromkeys(n.id for n in ast.walk(frame.node) if isinstance(n, ast.Name))
-        facts = [
-            f"{name_of(scene, held, ast.Name(name)).text} is {describe(held)}"
-            for name in read
-            if f"`{name}`" not in said and is_array(held := frame.scope.get(name))
-        ]
+        facts = []
+        for read in dict.fromkeys(n.id for n in ast.walk(frame.node) if isinstance(n, ast.Name)):
+            if f"`{read}`" not in said and is_array(held := frame.scope.get(read)):
+                name = name_of(scene, held, ast.Name(read))
+                if f'"{name.key}"' not in said:
+                    facts.append(f"{name.text} is {describe(held)}")
         if facts:
             said += " ".join(facts)
-            yield f"In {code(frame.node)}, {listing(facts, 3)}."
+            yield f"{'Here' if frame is scene.user else 'In the caller,'} {listing(facts, 3)}."
         for assignment in origins(frame, frame.node):
-            if not _is_fresh_tensor(assignment.value):
+            if not is_made_afresh(assignment.value):
                 yield f"Earlier: {code(assignment)}."
 
 
-def _is_fresh_tensor(node: ast.expr) -> bool:
+def is_made_afresh(node: ast.expr) -> bool:
     """Whether it is made from constants alone, so that its shape already says everything."""
     return all(n.id in ("torch", "np") for n in ast.walk(node) if isinstance(n, ast.Name))

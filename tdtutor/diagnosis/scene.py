@@ -3,22 +3,25 @@
 import ast
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import islice, pairwise
 from types import TracebackType
 from typing import Any
 
 from tdtutor.diagnosis import syntax
-from tdtutor.diagnosis.evaluating import bindings, evaluate
+from tdtutor.diagnosis.evaluating import Scope, bindings, evaluate
 from tdtutor.diagnosis.frames import chain_of, is_user_step, steps_of
 from tdtutor.diagnosis.values import UNKNOWN, is_a, items_of
 
 # Deep recursion repeats itself, so its middle adds nothing.
 _OUTER_FRAMES, _INNER_FRAMES = 40, 80
+_MOST_ROUNDS = 200
 _SHELL_NAMES = ("In", "Out")
 
 
 class Frame:
-    def __init__(self, step: TracebackType) -> None:
+    def __init__(self, step: TracebackType, round_: Scope | None = None) -> None:
         self.step = step
+        self.round = round_  # the variables of one round of the comprehension that was running
         self.code = step.tb_frame.f_code
         self.name = self.code.co_name
         self.is_user = is_user_step(step)
@@ -37,7 +40,24 @@ class Frame:
 
     @cached_property
     def scope(self) -> dict[str, Any]:
-        return dict(dict.items(self.step.tb_frame.f_globals)) | self.locals
+        scope = dict(dict.items(self.step.tb_frame.f_globals)) | self.locals
+        if self.is_user:  # what goes by a comprehension's names now is some other variable
+            targets = (node for each in self.generators for node in ast.walk(each.target))
+            scope |= {node.id: UNKNOWN for node in targets if isinstance(node, ast.Name)}
+        return scope | dict(self.round or {})
+
+    @cached_property
+    def generators(self) -> list[ast.comprehension]:
+        """The loops of comprehensions that ran in this frame, which clears their variables."""
+        if self.name in ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>"):
+            return []
+        return [
+            generator
+            for outer, inner in pairwise(self.ancestry)
+            if isinstance(outer, ast.ListComp | ast.DictComp | ast.SetComp)
+            if not isinstance(inner, ast.comprehension)
+            for generator in outer.generators
+        ]
 
     @cached_property
     def variables(self) -> dict[str, Any]:
@@ -69,6 +89,17 @@ class Frame:
         return self.node if "CALL" in self.opname and isinstance(self.node, ast.Call) else None
 
     @property
+    def condition(self) -> ast.expr | None:
+        """The innermost test around the running statement, as around a `raise`."""
+        tests = [node.test for node in self.ancestry if isinstance(node, ast.If | ast.Assert)]
+        return tests[-1] if tests and self.is_raising else None
+
+    @property
+    def guard(self) -> set[str]:
+        """What the test that led to this frame's `raise` looks at."""
+        return syntax.words_in(self.condition) if self.condition else set()
+
+    @property
     def owner(self) -> Any:
         return self.get("self")
 
@@ -91,6 +122,8 @@ class Frame:
         given: dict[str, Any] = {}
         for keyword in self.call.keywords if self.call else ():
             value = self.value(keyword.value)
+            if not keyword.arg and isinstance(keyword.value, ast.Call) and keyword.value.args:
+                value = self.value(keyword.value.args[0])  # as in `**dict(options)`
             if keyword.arg:
                 given[keyword.arg] = value
             elif is_a(value, "dict"):
@@ -119,6 +152,8 @@ class Scene:
         """Whether the error is of a type that wrong data can cause."""
         if self.raised("NotImplementedError"):
             return not self.last.is_raising  # torch's kernels raise it for a dtype they lack
+        if type(self.error) is Exception:
+            return self.last.package == "torchrl"
         return not self.raised("RecursionError", "OutOfMemoryError") and self.raised(
             "RuntimeError", "ValueError", "TypeError", "LookupError", "AssertionError"
         )
@@ -154,8 +189,16 @@ def scenes_of(error: BaseException) -> list[Scene]:
         above = above[: caught[0] if caught else 0] + own
         later = link
         if not (above[-1].is_user and above[-1].is_raising):
-            scenes.append(Scene(link, above))
+            scenes += [Scene(link, [*above[:-1], last]) for last in _each_round(above[-1])]
     return scenes
+
+
+def _each_round(frame: Frame) -> list[Frame]:
+    """Which round of a comprehension failed is not recorded, so each is a candidate."""
+    if not frame.is_user or not frame.generators:
+        return [frame]
+    rounds = islice(bindings(frame.generators, frame.scope), _MOST_ROUNDS)
+    return [Frame(frame.step, each) for each in rounds] or [frame]
 
 
 def _explains(

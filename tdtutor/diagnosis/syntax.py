@@ -93,23 +93,16 @@ def words_in(node: ast.AST) -> set[str]:
     return words
 
 
-def guard_words(ancestry: Ancestry) -> set[str]:
-    """What the innermost condition around a `raise` looks at."""
-    for node in reversed(ancestry):
-        if isinstance(node, ast.If | ast.Assert):
-            return words_in(node.test)
-    return set()
-
-
-def last_assignment(ancestry: Ancestry, name: str, before: int) -> ast.Assign | None:
-    """The last statement above a line, in the same function or else its module, to bind a name."""
+def last_assignment(ancestry: Ancestry, use: ast.Name) -> ast.Assign | None:
+    """The last statement before a use, in the same function or else its module, to bind a name."""
+    name, place = use.id, (use.lineno, use.col_offset)
     for scope in reversed(ancestry):
         if not isinstance(scope, ast.FunctionDef | ast.AsyncFunctionDef | ast.Module):
             continue
         found = [
             statement
             for statement in statements_in(scope)
-            if statement.lineno < before and _binds(statement, name)
+            if _binds(statement, name) and _binding_end(statement) <= place
         ]
         if found:
             return found[-1] if isinstance(found[-1], ast.Assign) else None
@@ -127,6 +120,11 @@ def statements_in(scope: ast.AST) -> Iterator[ast.stmt]:
             yield child
         if not isinstance(child, ast.expr | ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             yield from statements_in(child)
+
+
+def _binding_end(statement: ast.stmt) -> tuple[int, int]:
+    node = statement.iter if isinstance(statement, ast.For) else statement
+    return node.end_lineno or 0, node.end_col_offset or 0
 
 
 def _binds(statement: ast.stmt, name: str) -> bool:

@@ -36,9 +36,8 @@ def members_of(cls: type) -> Any:
 def package_of(definition: Any) -> str:
     """The top-level package that a class or function comes from."""
     if is_a(definition, "type"):
-        module = _module_name(definition)
-    else:
-        module = definition.__module__ if is_routine(definition) else None
+        return _module_name(definition).partition(".")[0]
+    module = definition.__module__ if is_routine(definition) else None
     return module.partition(".")[0] if type(module) is str else ""
 
 
@@ -293,3 +292,12 @@ def _address(value: Any) -> int:
         return sys.modules["torch"].Tensor.untyped_storage(value).data_ptr()
     except (RuntimeError, ValueError):  # sparse, or wrapped by vmap
         return 0
+
+
+def offset_of(value: Any) -> int:
+    """Where a tensor starts in its storage."""
+    return sys.modules["torch"].Tensor.storage_offset(value) if is_tensor(value) else 0
+
+
+def is_nested(value: Any) -> bool:
+    return is_tensor(value) and _array_fact(value, "is_nested") is True

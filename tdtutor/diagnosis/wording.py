@@ -21,9 +21,7 @@ LONGEST = 600  # characters of cause and fix together
 _LONGEST_CODE = 90
 
 
-def finding(
-    cause: str, fix: str, lesson: str | None, *, extras: Iterable[str] = (), **facts: Any
-) -> Finding:
+def finding(cause: str, fix: str, lesson: str | None, *, extras: Any = (), **facts: Any) -> Finding:
     """A finding within the length limit. Each of `extras` joins the cause if there is room."""
     fix = _clip(fix, max(LONGEST // 2, LONGEST - len(cause) - 1))
     room = LONGEST - len(fix) - 1
@@ -68,8 +66,8 @@ def listing(parts: Sequence[str], most: int = 6) -> str:
 
 
 def count(number: int, noun: str) -> str:
-    plural = f"{noun[:-1]}ies" if noun.endswith("ry") else f"{noun}s"
-    return f"{number} {noun if number == 1 else 'axes' if noun == 'axis' else plural}"
+    plural = {"axis": "axes", "class": "classes"}.get(noun, f"{noun}s")
+    return f"{number} {noun if number == 1 else plural}"
 
 
 def shape_words(value: object) -> str:

@@ -10,13 +10,13 @@ from tdtutor.diagnosis.arithmetic import broadcast, index_conflict, indexed_shap
 from tdtutor.diagnosis.provenance import Name, key_holding, name_of, trail
 from tdtutor.diagnosis.scene import Frame, Scene
 from tdtutor.diagnosis.values import Shape, is_a, is_array, is_tensordict, shape_of
-from tdtutor.diagnosis.wording import code, count, finding, key_code, keys_code, shape_words
+from tdtutor.diagnosis.wording import code, finding, key_code, keys_code, shape_words
 from tdtutor.layouts import layout_of, lineup_of
 from tdtutor.mismatches import shape_text
 from tdtutor.records import Finding, KeyPath, as_key
 
-_WRITES = ("set_", "update_", "copy_", "set_at_", "update_at_", "_set_at_str", "_set_str")
-_WRITES += ("_setitem_index", "update", "set")  # type: ignore[assignment]
+_WRITES = {"set_", "update_", "copy_", "set_at_", "update_at_", "_set_at_str", "_set_str"}
+_WRITES |= {"_setitem_index", "update", "set"}
 _RESHAPES = ("view", "reshape", "unflatten", "expand", "permute", "split", "repeat")
 
 
@@ -135,7 +135,8 @@ def _indexed(batch: Shape, index: Any) -> Shape | None:
 
 
 def _unlike_batches(scene: Scene, target: Name, room: Shape, source: Any) -> Finding:
-    name = name_of(scene, source, fallback="the value")
+    assigned = scene.running("__setitem__")  # what the user wrote, before it was copied
+    name = name_of(scene, assigned.get("value") if assigned else source, fallback="the value")
     cause = (
         f"{name.text} has batch_size {shape_words(source)}, but the part of {target.text} that it "
         f"is written to has batch_size {shape_text(room)}."
@@ -178,25 +179,20 @@ def batch_axes(scene: Scene) -> Iterator[Finding]:
         asked = _asked_of(frame, batch)
         if asked is None:
             continue
-        name = name_of(scene, data, _receiver(scene, frame, frames), "the TensorDict")
+        name = name_of(scene, data, fallback="the TensorDict")
         shared = _shared_axes(data)
         cause = f"{name.text} has batch_size {shape_text(batch)}, but {asked}."
         fix = "These operations see only the batch axes. Go by `batch_size`, or work on one leaf."
-        if len(shared) > len(batch):
+        index = frame.get("index")
+        if values.dtype_of(index) == "bool" and shape_of(index) == (*batch, 1):
+            fix = "Drop the mask's last axis: `mask.squeeze(-1)`."
+        elif len(shared) > len(batch) and (not batch or "axis" in asked or "indexed" in asked):
             cause += f" Its leaves all start with {shape_text(shared)}, but that is not inferred."
             fix = f"Declare the axes: set `batch_size={shape_text(shared[: len(batch) + 1])}`, or "
             fix += "call `auto_batch_size_()`."
         facts = {"key": name.key, "actual": shape_text(batch), "picture": layout_of(data)}
         yield finding(cause, fix, "batch_dims", extras=trail(scene, cause), **facts)
         return
-
-
-def _receiver(scene: Scene, frame: Frame, frames: list[Frame]) -> Any:
-    """The user's expression for the TensorDict, where their line works on it directly."""
-    node = scene.user.node if scene.user and frames[0] is scene.library[0] else None
-    node = getattr(getattr(node, "func", node), "value", None)
-    is_same = frame.get("self", "_self") is frames[0].get("self", "_self")
-    return node if is_same and hasattr(node, "lineno") else None
 
 
 def _shared_axes(data: Any) -> Shape:
@@ -206,7 +202,7 @@ def _shared_axes(data: Any) -> Shape:
 
 
 def _asked_of(frame: Frame, batch: Shape) -> str | None:
-    method, has = frame.name.strip("_"), count(len(batch), "axis")
+    method = frame.name.strip("_")
     if method in ("getitem", "setitem"):
         index = frame.get("index")
         return None if values.as_path(index) else _index_problem(index, batch)
@@ -215,7 +211,7 @@ def _asked_of(frame: Frame, batch: Shape) -> str | None:
     for role in ("dim", "dim0", "dim1", "start_dim", "end_dim"):
         axis, limit = frame.get(role), len(batch) + (method == "unsqueeze")
         if role in frame.arguments and type(axis) is int and not -limit <= axis < limit:
-            return f"{code(method)} is asked for axis {axis}, and it has {has}"
+            return f"{code(method)} is asked for axis {axis}, which is no batch axis"
     passed = [frame.get("shape", "size", "dims_list", "unflattened_size", "split_size", "args")]
     sizes = values.sizes_in(passed[0])
     if method in _RESHAPES and sizes and not _can_reshape(method, batch, sizes, frame):
@@ -247,7 +243,9 @@ def _index_problem(index: Any, batch: Shape) -> str | None:
 def env_batch_size(scene: Scene) -> Iterator[Finding]:
     """A TensorDict whose batch size is not that of the env it goes into or comes out of."""
     frame = scene.last
-    if not is_a(frame.owner, "EnvBase") or not frame.is_raising or frame.is_user:
+    if not is_a(frame.owner, "EnvBase") or frame.is_user:
+        return
+    if not frame.guard & {"batch_size", "shape", "batch_dims"}:
         return
     env = frame.owner
     while is_a(env, "TransformedEnv"):
@@ -262,3 +260,14 @@ def env_batch_size(scene: Scene) -> Iterator[Finding]:
             facts = {"key": name.key, "expected": shape_text(batch), "actual": shape_words(data)}
             yield finding(cause, fix, "batch_dims", **facts)
             return
+
+
+def loader_of_no_rows(scene: Scene) -> Iterator[Finding]:
+    """A TensorDict with no batch size has length 0, however many rows its leaves have."""
+    frame = scene.last
+    data = frame.get("data_source", "dataset")
+    if frame.module.startswith("torch.utils.data") and is_tensordict(data) and shape_of(data) == ():
+        name = name_of(scene, data, fallback="the dataset")
+        cause = f"{name.text} has batch_size [], so its length is 0."
+        fix = f"Declare its rows: set `batch_size={shape_text(_shared_axes(data)[:1])}`."
+        yield finding(cause, fix, "batch_dims", key=name.key, picture=layout_of(data))

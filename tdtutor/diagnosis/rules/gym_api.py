@@ -50,6 +50,9 @@ def old_step_or_reset(scene: Scene) -> Iterator[Finding]:
         )
         fix = f"Unpack {_FIVE}, and set `done = terminated or truncated` (`|` for a vector env)."
         yield finding(cause, fix, "collate_kwargs", expected="5 values", actual=f"{wanted} names")
+    elif _is_gym_env(env) and method == "reset" and wanted != 2:
+        cause = f"`reset` returns two values, and this line unpacks {wanted}."
+        yield finding(cause, "Unpack `obs, info = env.reset()`.", "collate_kwargs")
     elif is_a(env, "EnvBase") and method in ("step", "reset"):
         cause = f"A torchrl env's {code(method)} returns one TensorDict, not gymnasium's tuple."
         fix = 'Keep the result whole, and read keys such as `td["next", "reward"]`.'
@@ -128,9 +131,10 @@ def reset_pair_as_observation(scene: Scene) -> Iterator[Finding]:
             continue
         reads = [frame.node, *(each.value for each in origins(frame, frame.node, depth=1))]
         for node in (node for read in reads for node in ast.walk(read)):
-            is_reset = isinstance(node, ast.Call) and syntax.called_name(node) == "reset"
-            if is_reset and frame.call and node in frame.call.args:
-                is_pair = _is_gym_env(frame.value(getattr(node, "func").value))  # noqa: B009
+            if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
+                if node.func.attr != "reset" or not frame.call or node not in frame.call.args:
+                    continue
+                is_pair = _is_gym_env(frame.value(node.func.value))
             elif isinstance(node, ast.Name) and not _is_taken_apart(frame, node):
                 held = frame.value(node)
                 is_pair = any(map(_is_reset_pair, [held, *(values.items_of(held) or ())]))
@@ -162,16 +166,23 @@ def old_vector_info(scene: Scene) -> Iterator[Finding]:
     if not envs or not frame.is_user or not scene.raised("KeyError", "TypeError", "AttributeError"):
         return
     key = scene.error_arguments[0] if scene.raised("KeyError") else None
+    if key is not None and isinstance(node, ast.Subscript):
+        written = frame.value(node.slice)
+        key = written if type(written) in (str, int) else key
     if type(key) is str and key in _FINAL_KEYS:
         yield _final_key(key, envs[0])
         return
     if not isinstance(node, ast.Subscript | ast.Attribute):
         return
     info, source = frame.value(node.value), node.value
+    walked = None
     if type(info) is str:  # `for info in infos` walks the keys
         loops = [each for each in frame.ancestry if isinstance(each, ast.For)]
         named = [n for loop in loops[-1:] for n in ast.walk(loop.iter) if isinstance(n, ast.Name)]
         source = next((n for n in named if _is_step_info(frame, n)), source)
+        walked = next(
+            (loop.iter for loop in loops[-1:] if isinstance(loop.iter, ast.Subscript)), None
+        )
     if not _is_step_info(frame, source):
         return
     if type(key) is str:
@@ -183,7 +194,8 @@ def old_vector_info(scene: Scene) -> Iterator[Finding]:
         fix = f'Test `"{key}" in info` first, and select the sub-envs with the mask `"_{key}"`.'
         yield finding(cause, fix, "async_info", key=key)
     elif type(info) is str or key is not None:
-        cause = f"{code(source)} is one dict of arrays, not a list with a dict for each sub-env."
+        cause = f"{code(walked or source)} is one dict of arrays, not a list with a dict for each "
+        cause += f"sub-env, so {code(node)} fails."
         fix = "Read `info[key][i]`, or wrap the env in `gymnasium.wrappers.vector.DictInfoToList`."
         yield finding(cause, fix, "async_info", key=ast.unparse(source))
 
@@ -193,7 +205,7 @@ def _is_step_info(frame: Frame, node: ast.expr) -> bool:
         node = node.value
     if not isinstance(node, ast.Name) or type(frame.value(node)) is not dict:
         return False
-    made = syntax.last_assignment(frame.ancestry, node.id, node.lineno)
+    made = syntax.last_assignment(frame.ancestry, node)
     if made is None or not isinstance(made.value, ast.Call):
         return False
     last_target = getattr(made.targets[0], "elts", [None])[-1]
@@ -250,3 +262,15 @@ def retired_env_version(scene: Scene) -> Iterator[Finding]:
     yield finding(
         cause, f"Use {code(newest.id)}; its dynamics may differ.", "collate_kwargs", key=old
     )
+
+
+def refused_autoreset(scene: Scene) -> Iterator[Finding]:
+    """torchrl cannot wrap a vector env that resets on the following step."""
+    frame = scene.last
+    if frame.package == "torchrl" and "autoreset_mode" in frame.guard:
+        cause = (
+            "This vector env resets a finished sub-env on the next step, gymnasium's default "
+            "`autoreset_mode`, which torchrl cannot wrap."
+        )
+        fix = "Build it with `autoreset_mode=AutoresetMode.SAME_STEP`, or `DISABLED`."
+        yield finding(cause, fix, "async_info", key="autoreset_mode")

@@ -77,6 +77,11 @@ def _misses(scene: Scene) -> Iterator[Miss]:
             )
     if is_key_error or scene.last.is_raising:
         yield from _library_misses(scene, is_key_error)
+    if scene.last.is_raising and is_a(scene.last.owner, "Transform"):
+        wanted = values.paths_in(values.attribute(scene.last.owner, "in_keys"))
+        data = next(filter(_is_keyed, scene.last.arguments.values()), None)
+        if data is not None and scene.last.guard & {"in_keys", "keys", "values", "in_key"}:
+            yield from ((data, path) for path in wanted if _is_absent(data, path))
     if scene.last.is_user and is_key_error:
         yield from _dict_miss(scene)
     for frame in reversed(scene.frames):
@@ -98,10 +103,10 @@ def _library_misses(scene: Scene, is_key_error: bool) -> Iterator[Miss]:
         asked = [frame.get(role) for role in _KEY_ROLES]
         if frame.name in ("select", "_select"):
             asked += values.items_of(frame.get("keys")) or []
-        if _is_keyed(frame.owner) and is_key_error:
+        if _is_keyed(frame.owner) and (is_key_error or frame.name == "_get_tuple"):
             holders = [frame.owner]
         elif frame is scene.last and frame.is_raising:
-            tested = syntax.guard_words(frame.ancestry)
+            tested = frame.guard
             if not is_key_error and not tested & {"keys", "missing_tolerance"}:
                 continue
             holders = [held for held in frame.locals.values() if _is_keyed(held)][:1]
@@ -135,7 +140,7 @@ def _dict_miss(scene: Scene) -> Iterator[Miss]:
                 is_a(c, "OrderedDict") for c in values.children_of(held).values()
             )
             if len(rows) == 1 and None not in rows and not is_state:
-                path = as_path(scene.error_arguments[0])
+                path = as_path(scene.last.value(node.slice)) or as_path(scene.error_arguments[0])
                 if _is_absent(held, path):
                     yield held, path
 
@@ -150,9 +155,7 @@ def _none_from_get(frame: Frame) -> Iterator[Miss]:
     for node in ast.walk(read):
         source: ast.AST | None = node
         if isinstance(node, ast.Name) and frame.value(node) is None:
-            source = getattr(
-                syntax.last_assignment(frame.ancestry, node.id, node.lineno), "value", None
-            )
+            source = getattr(syntax.last_assignment(frame.ancestry, node), "value", None)
         if not isinstance(source, ast.Call) or not isinstance(source.func, ast.Attribute):
             continue
         has_default = len(source.args) > 1 or source.keywords
@@ -164,37 +167,25 @@ def _none_from_get(frame: Frame) -> Iterator[Miss]:
 
 def _explain(scene: Scene, container: Any, path: KeyPath) -> Finding:
     above = key_holding(scene, container)
-    name = name_of(scene, container).text if not above else ""
+    wanted, name = above + path, "" if above else name_of(scene, container).text
     name = name or ("the spec" if is_a(container, "Composite") else "the data")
-    held = [above + leaf for leaf in values.leaves_of(container)]
-    held.sort(
-        key=lambda leaf: (leaf[-1] in _STOCK_KEYS, leaf[0] == "next" and leaf[1:] in held[:0])
-    )
-    held = [
-        leaf for leaf in held if leaf[0] != "next" or leaf[1:] not in held or leaf[-1] == path[-1]
-    ]
-    reader, remedy = _reader(scene, above + path)
-    wanted = above + path
-    cause = f"{reader} reads {key_code(wanted)}, but {name} has no such key."
-    if not reader:
-        cause = f"{name} has no key {key_code(wanted)}."
-    if not scene.raised("KeyError") and scene.last.is_user and not reader:
+    held = _telling_keys([above + leaf for leaf in values.leaves_of(container)], wanted)
+    reader, remedy = _reader(scene, wanted)
+    cause = f"{name} has no key {key_code(wanted)}."
+    if reader:
+        cause = f"{reader} reads {key_code(wanted)}, but {name} has no such key."
+    elif not scene.raised("KeyError") and scene.last.is_user:
         cause += " `get` returns None for a missing key."
-    fixes = [*_hints(scene, container, wanted, held), remedy]
-    extras = [f"It holds {keys_code(held, most)}." for most in (8, 4)]
-    found = finding(
-        cause,
-        " ".join(filter(None, fixes)),
-        "batch_dims",
-        extras=extras[:1],
-        key=as_key(wanted),
-        picture=layout_of(container),
-    )
-    if extras[0] not in found.cause:
-        found = finding(
-            cause, found.fix, "batch_dims", extras=extras[1:], key=found.key, picture=found.picture
-        )
-    return found
+    hints = list(_hints(scene, container, wanted, held))
+    fix = " ".join([*hints, remedy] if reader or not hints else hints)
+    cause += f" It holds {keys_code(held, 8 if len(cause + fix) < 300 else 4)}."
+    return finding(cause, fix, "batch_dims", key=as_key(wanted), picture=layout_of(container))
+
+
+def _telling_keys(held: list[KeyPath], wanted: KeyPath) -> list[KeyPath]:
+    """The user's own keys first, and none twice over for being under "next" too."""
+    is_echo = {key: key[0] == "next" and key[1:] in held and key[-1] != wanted[-1] for key in held}
+    return sorted((key for key in held if not is_echo[key]), key=lambda k: k[-1] in _STOCK_KEYS)
 
 
 def _reader(scene: Scene, path: KeyPath) -> tuple[str, str]:
@@ -213,6 +204,10 @@ def _reader(scene: Scene, path: KeyPath) -> tuple[str, str]:
 
 
 def _hints(scene: Scene, container: Any, path: KeyPath, held: list[KeyPath]) -> Iterator[str]:
+    if len(path) > 1 and values.is_array(lookup(container, path[:1])):
+        yield f"{key_code(path[:1])} is a tensor, with no keys below it."
+    if _is_next_step(scene, path):
+        yield f"It ran on the next step, so the batch needs {key_code(('next', *path))}."
     everywhere = [*held, *(p for p, _ in values.walk(container))]
     namesakes = [other for other in everywhere if other[-1] == path[-1] and other != path]
     if len(path) == 1:
@@ -237,3 +232,35 @@ def _hints(scene: Scene, container: Any, path: KeyPath, held: list[KeyPath]) -> 
             ) and module is not frame.get("module"):
                 yield f"Module {at} of the sequence writes it: put that one first."
                 return
+
+
+def unlike_key_sets(scene: Scene) -> Iterator[Finding]:
+    """Two TensorDicts that an operation pairs up key by key."""
+    if not scene.raised("KeyError") or scene.last.package != "tensordict":
+        return
+    for frame in scene.library:
+        other = frame.get("other", "input_dict_or_td")
+        if not is_tensordict(frame.owner) or not values.children_of(other):
+            continue
+        ours, theirs = values.leaves_of(frame.owner), values.leaves_of(other)
+        names = [name_of(scene, frame.owner, fallback="the first TensorDict").text]
+        names.append(name_of(scene, other, fallback="the other").text)
+        only = [path for path in theirs if path not in ours]
+        fix = "Give both the same keys with `select`, or pass a `default`."
+        if "other" not in frame.locals:
+            fix = "A write in place cannot add keys: use `update`, or `select` the shared ones."
+        elif not only:
+            only, names = [path for path in ours if path not in theirs], names[::-1]
+        if only:
+            cause = f"{names[1]} has {keys_code(only)}, which {names[0]} lacks."
+            yield finding(cause, fix, "batch_dims", key=as_key(only[0]))
+            return
+
+
+def _is_next_step(scene: Scene, path: KeyPath) -> bool:
+    """Whether a loss has the key at the root of its batch, and lacks it under "next"."""
+    for frame in scene.inside("LossModule", "ValueEstimatorBase"):
+        batch = frame.get("tensordict")
+        if not _is_absent(batch, path) and _is_absent(batch, ("next", *path)):
+            return True
+    return False

@@ -128,7 +128,7 @@ def _is_refused(scene: Scene, frame: Frame, signature: Signature, name: str) -> 
         is_closed = inner is not None and not inner.takes_any_keyword
         is_lost = inner is not None and is_closed and name not in inner.accepted
         return scene.raised("TypeError") and is_lost and name in last.keywords()
-    guard = syntax.guard_words(last.ancestry)
+    guard = last.guard
     leftovers = [values.children_of(last.get(word)) for word in guard if "kw" in word]
     if is_unknown and any(name in leftover for leftover in leftovers):
         return not is_a(last.owner, "TensorDictBase")
@@ -183,8 +183,8 @@ def _keywords_beside_a_dict(scene: Scene) -> Iterator[Finding]:
         if frame.name != "__init__" or not is_a(frame.owner, "TensorDictBase"):
             continue
         strays = list(values.children_of(frame.get("kwargs")))
-        is_both = frame.is_raising and "source" in syntax.guard_words(frame.ancestry)
-        if is_both and "kwargs" in syntax.guard_words(frame.ancestry) | _outer_words(frame):
+        is_both = frame.is_raising and "source" in frame.guard
+        if is_both and "kwargs" in frame.guard | _outer_words(frame):
             clash = "It cannot take entries both as a dict and as keywords."
         elif strays and str(frame.get("key")).startswith("_") and frame.get("key") in strays:
             strays, clash = [frame.get("key")], "That entry has no batch axes."
@@ -240,12 +240,7 @@ def missing_argument(scene: Scene) -> Iterator[Finding]:
 
 def changed_default(scene: Scene) -> Iterator[Finding]:
     """`torch.load` began to refuse arbitrary classes in torch 2.6."""
-    frame = scene.running("load")
-    if frame is None or frame.module != "torch.serialization":
-        return
-    is_refusal = values.type_name(scene.error) == "UnpicklingError" and frame.get("weights_only")
-    reader = scene.last.owner if scene.last.module.endswith("weights_only_unpickler") else None
-    if is_refusal is True and reader is not None and "full_path" in scene.last.locals:
+    if scene.last.module == "torch._weights_only_unpickler" and "full_path" in scene.last.locals:
         held = code(scene.last.get("full_path").rpartition(".")[2])
         cause = f"The file holds a {held}, and `torch.load` now defaults to `weights_only=True`."
         fix = (
@@ -253,3 +248,16 @@ def changed_default(scene: Scene) -> Iterator[Finding]:
             "`weights_only=False` if you trust the file."
         )
         yield finding(cause, fix, "collate_kwargs", key="weights_only")
+
+
+def unset_alternatives(scene: Scene) -> Iterator[Finding]:
+    """Parameters whose default was withdrawn, so that one of them must now be given."""
+    frame = scene.last
+    if frame.package not in _PACKAGES or not _is_retirement(frame):
+        return
+    unset = [name for name, held in frame.arguments.items() if name in frame.guard and held is None]
+    if unset and frame.guard <= set(unset):
+        called = code(frame.code.co_qualname.removesuffix(".__init__"))
+        cause = f"The installed {called} has no default for {listing([*map(code, unset)])}."
+        fix = "Pass " + " or ".join(code(f"{name}=...") for name in unset) + "."
+        yield finding(cause, fix, "collate_kwargs", key=unset[0])

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tdtutor.diagnosis import syntax, values
+from tdtutor.diagnosis.evaluating import is_inert
 from tdtutor.diagnosis.operations import running_operation
 from tdtutor.diagnosis.provenance import name_of, name_operand, origins, trail
 from tdtutor.diagnosis.rules import batch_sizes, stacking
@@ -56,9 +57,10 @@ def short_last_batch(scene: Scene) -> Iterator[Finding]:
     elif conflict is None and short:
         found = (each for rule in _ALSO_EXPLAINED_BY for each in rule(scene))
         other = next(found, None) or _squeezed_to_a_number(scene, short)
+        other = other or _spread_of_one_row(scene, short)
         if other is None:
             return
-        inner = replace(other, fix="")
+        inner = other if other.lesson == "last_batch" else replace(other, fix="")
     else:
         return
     if short is None:
@@ -113,9 +115,23 @@ def _squeezed_to_a_number(scene: Scene, short: ShortBatch) -> Finding | None:
     return None
 
 
+def _spread_of_one_row(scene: Scene, short: ShortBatch) -> Finding | None:
+    """`std` of one row is NaN, which a distribution or a sampler refuses later."""
+    held = [each for each in scene.last.locals.values() if values.is_tensor(each)]
+    if scene.last.is_user or not any(is_inert(each) and each.isnan().any() for each in held):
+        return None
+    for frame in scene.user_frames if short.rows == 1 else ():
+        for made in origins(frame, frame.node, depth=4):
+            if syntax.words_in(made) & {"std", "var"}:
+                fix = "Skip that step for one row, pass `correction=0`, or use `drop_last=True`."
+                cause = f"The spread of one row is NaN, in {code(made)}."
+                return Finding(cause, fix, "last_batch", key=ast.unparse(made.targets[0]))
+    return None
+
+
 def _short_batch_of_loop(frame: Frame) -> ShortBatch | None:
     for loop in reversed(frame.ancestry):
-        if not isinstance(loop, ast.For) or frame.node in ast.walk(loop.iter):
+        if not isinstance(loop, ast.For) or loop.iter in frame.ancestry:
             continue
         held = [frame.value(node) for node in ast.walk(loop.target) if isinstance(node, ast.Name)]
         for node in ast.walk(loop.iter):
@@ -227,3 +243,15 @@ def too_few_pieces(scene: Scene) -> Iterator[Finding]:
         cause += f" {code(call)} takes the size of a piece, not the number of pieces."
     fix = "Use `tensor_split`, which returns exactly as many as asked, or loop over the pieces."
     yield finding(cause, fix, "last_batch", key=name.key)
+
+
+def uneven_split(scene: Scene) -> Iterator[Finding]:
+    frame = scene.last
+    if frame.name == "random_split" and frame.package == "torch" and frame.is_raising:
+        lengths, total = values.sizes_in(frame.get("lengths")), _length(frame.get("dataset"))
+        if lengths and "sum" in frame.guard:
+            name = name_of(scene, frame.get("lengths"), fallback="`lengths`")
+            cause = f"{name.text} is {list(lengths)}, which adds up to {sum(lengths)}, but the "
+            cause += f"dataset has {total} rows." if total else "dataset has another length."
+            fix = "Pass fractions, or give the last part whatever rounding leaves over."
+            yield finding(cause, fix, "last_batch", key=name.key)

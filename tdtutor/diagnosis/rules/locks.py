@@ -31,7 +31,7 @@ def locked(scene: Scene) -> Iterator[Finding]:
     if is_a(target, "TensorSpec"):
         cause = f"{name.text} is locked, as an env's specs are, so {change}."
         fix = (
-            "Change a `clone()` and assign it back to the env, as in `env.observation_spec = spec`, "
+            "Change a `clone()` and assign it back, as in `env.observation_spec = spec`, "
             "or call `env.set_spec_lock_(False)` first."
         )
     else:

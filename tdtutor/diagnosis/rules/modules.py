@@ -31,7 +31,7 @@ _WRITERS = {
 }
 _ESTIMATOR_INPUTS = {
     "reward": ("reward",),
-    "value": ("next_state_value", "state_value", "next_value"),
+    "value": ("next_state_value", "state_value", "next_value", "value"),
     "done": ("done",),
     "terminated": ("terminated",),
 }
@@ -132,7 +132,9 @@ def estimator_shapes(scene: Scene) -> Iterator[Finding]:
     if not frame.module.startswith("torchrl.objectives.value") or not scene.is_data_error:
         return
     estimator = next(scene.inside("ValueEstimatorBase"), None)
-    given = {role: frame.get(*names) for role, names in _ESTIMATOR_INPUTS.items()}
+    # The estimator's own frame has them as they were before the time axis was moved.
+    source = estimator if estimator and values.is_tensor(estimator.get("done")) else frame
+    given = {role: source.get(*names) for role, names in _ESTIMATOR_INPUTS.items()}
     given = {role: held for role, held in given.items() if values.is_tensor(held)}
     shapes = Counter(map(shape_of, given.values()))
     if len(shapes) < 2:
@@ -146,10 +148,12 @@ def estimator_shapes(scene: Scene) -> Iterator[Finding]:
     }
     odd = [role for role, held in given.items() if shape_of(held) != usual]
     rest = [role for role in given if role not in odd]
+    odd_names, rest_names = (
+        listing([*dict.fromkeys(names[r] for r in roles)]) for roles in (odd, rest)
+    )
     cause = (
-        f"{listing(list(dict.fromkeys(names[role] for role in odd)))} ({listing(odd)}) has shape "
-        f"{shape_words(given[odd[0]])}, but {listing(list(dict.fromkeys(names[r] for r in rest)))} "
-        f"has {shape_text(usual or ())}. A value estimator does not broadcast."
+        f"The shape is {shape_words(given[odd[0]])} for {odd_names} (the {listing(odd)}), but "
+        f"{shape_text(usual or ())} for {rest_names}. A value estimator does not broadcast."
     )
     fix = "Give them one shape, ending in 1: `unsqueeze(-1)` adds that axis, and `expand` spreads "
     fix += "a shared flag or reward over agents."
@@ -158,3 +162,30 @@ def estimator_shapes(scene: Scene) -> Iterator[Finding]:
         fix += f"{describe(given['value'])}, or expand the reward and the flags to match."
     facts = {"expected": shape_text(usual or ()), "actual": shape_words(given[odd[0]])}
     yield finding(cause, fix, "silent_broadcast", key=as_key(keys[odd[0]]), **facts)
+
+
+def unwrappable_policy(scene: Scene) -> Iterator[Finding]:
+    """A plain network as a policy: its arguments must be named after the env's observations."""
+    frame = scene.last
+    if frame.name != "_make_compatible_policy" or not frame.is_raising:
+        return
+    policy, observed = frame.get("policy"), list(values.leaves_of(frame.get("observation_spec")))
+    signature = signature_of(attribute(policy, "forward"))
+    if signature and observed:
+        name = name_of(scene, policy, fallback="the policy")
+        cause = (
+            f"{name.text} is a plain module taking {listing([*map(code, signature.required)])}, "
+            f"but the env's observations are {keys_code(observed)}."
+        )
+        fix = f'Wrap it: `TensorDictModule(policy, [{key_source(observed[0])}], ["action"])`.'
+        yield finding(cause, fix, "env_specs", key=as_key(observed[0]))
+
+
+def unset_statistics(scene: Scene) -> Iterator[Finding]:
+    frame = scene.last
+    if is_a(frame.owner, "ObservationNorm") and frame.guard & {"initialized"}:
+        keys = paths_in(attribute(frame.owner, "in_keys"))
+        if frame.name != "init_stats":
+            cause = f"The `ObservationNorm` for {keys_code(keys)} has no `loc` and `scale` yet."
+            fix = "Pass them, or call its `init_stats(num_iter=...)` once it is part of the env."
+            yield finding(cause, fix, "env_specs", key=as_key(keys[0]) if keys else None)

@@ -29,14 +29,13 @@ def missing_name(scene: Scene) -> Iterator[Finding]:
         yield finding(cause, "Write `import gymnasium as gym`.", "collate_kwargs", key=name)
     elif advice := _advice(place, package, name, offered):
         cause = f"{code(place)} has no {code(name)} in {_release(package)}."
-        fix = f"{advice} Pin the version that your code is written for."
         extras = [f"Likewise, {other}" for other in _other_imports(scene, package, name)]
-        yield finding(cause, fix, "collate_kwargs", extras=extras, key=name)
+        yield finding(cause, advice, "collate_kwargs", extras=extras, key=name)
 
 
 def _release(package: str) -> str:
     version = values.state_of(sys.modules.get(package)).get("__version__")
-    number = re.match(r"\d+\.\d+", version) if issubclass(type(version), str) else None
+    number = re.match(r"\d+\.\d+", str(version))
     return f"{package} {number[0]}" if number else f"the installed {package}"
 
 
@@ -113,7 +112,7 @@ def failed_attribute(scene: Scene) -> tuple[Any, str]:
 
 def _advice(place: str, package: str, name: str, offered: list[str]) -> str | None:
     if new := _replacement(package, name):
-        return f"Use {new} instead."
+        return f"In its place, use {new}."
     if package not in _SEARCHED:
         return None
     is_module = place.partition(".")[0] == package
@@ -184,7 +183,7 @@ def retired_class(scene: Scene) -> Iterator[Finding]:
     name = name.rpartition(".")[2]
     new = _replacement(frame.package, name) or _named_successor(frame, name)
     if new:
-        fix = f"Use {new} instead."
+        fix = f"In its place, use {new}."
         if name.endswith("Wrapper") and "Module" in new:
             fix += " It follows the policy: `TensorDictSequential(policy, module)`."
         cause = f"{code(name)} still imports in {_release(frame.package)}, but has been retired."

@@ -5,18 +5,31 @@ import re
 from collections.abc import Iterator
 
 from tdtutor.diagnosis import syntax, trials, values
+from tdtutor.diagnosis.conflicts import Conflict
+from tdtutor.diagnosis.evaluating import is_inert
 from tdtutor.diagnosis.operations import Operand, Operation, operations_of, running_operation
 from tdtutor.diagnosis.provenance import name_of, name_operand, trail
+from tdtutor.diagnosis.rules import layers, shapes
 from tdtutor.diagnosis.rules.names import failed_attribute
-from tdtutor.diagnosis.rules.shapes import CHECKS, Conflict
 from tdtutor.diagnosis.scene import Scene
 from tdtutor.diagnosis.values import UNKNOWN, device_of, dtype_of, is_a, is_array, shape_of
-from tdtutor.diagnosis.wording import code, describe, finding, keys_code, listing, shape_words
+from tdtutor.diagnosis.wording import (
+    code,
+    describe,
+    finding,
+    key_code,
+    keys_code,
+    listing,
+    shape_words,
+)
 from tdtutor.mismatches import shape_text
-from tdtutor.records import Finding
+from tdtutor.records import Finding, as_key
 
 _LAYOUT_WORDS = {"shape", "size", "dim", "ndim", "ndimension", "numel", "dtype", "device"}
 _LAYOUT_WORDS |= {"batch_size", "batch_dims", "is_floating_point"}
+_SIGNS = {"sub": "-", "add": "+", "mul": "*", "truediv": "/", "or": "|", "and": "&", "invert": "~"}
+_SIGNS |= {"iadd": "+=", "isub": "-=", "imul": "*=", "itruediv": "/=", "neg": "-"}
+_SIGNS |= {"getitem": "x[index]", "setitem": "x[index] = value"}
 _DATA_PACKAGES = ("torch", "tensordict", "torchrl", "numpy", "gymnasium")
 
 
@@ -24,7 +37,7 @@ def conflict_in(scene: Scene) -> Conflict | None:
     if not scene.is_data_error:
         return None
     operations = list(operations_of(scene))
-    for check in (_devices, *CHECKS, _layer_dtype, _by_trial):
+    for check in _CHECKS:
         for operation in operations:
             try:
                 conflict = check(operation)
@@ -89,14 +102,30 @@ def _layer_dtype(operation: Operation) -> Conflict | None:
     return Conflict(cause, (data,), f"Convert it with `.to(torch.{wanted})`.", aspect="dtype")
 
 
+def _numpy_bridge(operation: Operation) -> Conflict | None:
+    """What only one of torch and numpy can hold."""
+    data = operation.operand(0)
+    if operation.name == "numpy" and dtype_of(data.value) == "bfloat16":
+        cause = "{} is bfloat16, which numpy lacks."
+        return Conflict(cause, (data,), "Call `.float()` first.", aspect="dtype")
+    if operation.name not in ("from_numpy", "as_tensor", "tensor") or not is_a(
+        data.value, "ndarray"
+    ):
+        return None
+    if dtype_of(data.value).startswith(("object", "<U", "|S", "datetime")):
+        cause = f"{{}} has dtype {dtype_of(data.value)}, and a tensor holds only numbers."
+        fix = "Remove or encode what is not a number, then call `astype(np.float32)`."
+        return Conflict(cause, (data,), fix, aspect="dtype")
+    if is_inert(data.value) and min(data.value.strides, default=0) < 0:
+        cause = "{} is a reversed view, and torch has no negative strides."
+        return Conflict(cause, (data,), "Call `.copy()` on it first.", aspect="strides")
+    return None
+
+
 def _by_trial(operation: Operation) -> Conflict | None:
     if not trials.can_try(operation) or trials.succeeds(operation):
         return None
-    name = (
-        f"{code(operation.name)}"
-        if operation.frame.call or not operation.frame.is_user
-        else "this operation"
-    )
+    name = code(_SIGNS.get(operation.name.strip("_").removeprefix("r"), operation.name))
     if array := trials.working_conversion(operation):
         cause = f"{{}} is {describe(array.value)}, but {name} needs a tensor."
         return Conflict(cause, (array,), "Convert it with `torch.as_tensor`.", aspect="kind")
@@ -119,6 +148,12 @@ def _by_trial(operation: Operation) -> Conflict | None:
         return Conflict(cause, (*changed, *partner), fix, aspect="dtype")
     if reshaped := trials.working_shape(operation):
         operand, shape = reshaped
+        if 0 in (shape_of(operand.value) or ()):
+            cause = (
+                f"{{}} is empty, with shape {shape_words(operand.value)}, and {name} needs a row."
+            )
+            fix = "Skip the batch when a filter or a slice leaves nothing."
+            return Conflict(cause, (operand,), fix, lesson="last_batch", aspect="empty")
         rest = [e for e in operation.everything if values.is_tensor(e.value) and e is not operand][
             :2
         ]
@@ -184,12 +219,16 @@ def _is_tensor_attribute(name: str) -> bool:
 
 def failed_library_check(scene: Scene) -> Iterator[Finding]:
     """A library's own test of a shape, dtype or device, with the tensors that it tested."""
-    frame = scene.last
+    frame, test = scene.last, scene.last.condition
     if not frame.is_raising or frame.package not in _DATA_PACKAGES or not scene.is_data_error:
         return
-    test = next(
-        (n.test for n in reversed(frame.ancestry) if isinstance(n, ast.If | ast.Assert)), None
-    )
+    if frame.module == "torch":  # `torch._check(test)` and its kin
+        frame = next(each for each in reversed(scene.frames) if each.module != "torch")
+        test = (
+            next((a for a in frame.call.args if isinstance(a, ast.Compare)), None)
+            if frame.call
+            else None
+        )
     if test is None or not syntax.words_in(test) & _LAYOUT_WORDS:
         return
     tested = {
@@ -207,9 +246,11 @@ def failed_library_check(scene: Scene) -> Iterator[Finding]:
         for name, held in zip(names, tested.values(), strict=True)
     ]
     called = next((f for f in reversed(scene.library) if is_a(f.owner, "Module")), None)
-    checker = values.type_name(called.owner) if called else frame.name
+    checker = values.type_name(called.owner) if called else frame.code.co_qualname
     cause = f"{code(checker)} refused its input on the test {code(test)}, where {listing(facts)}."
     fix = "Reshape or convert the data to the layout that its documentation gives."
+    if any(values.is_tensordict(held) and shape_of(held) == () for held in tested.values()):
+        fix = "Give the TensorDict a `batch_size`, or add an axis with `unsqueeze(0)`."
     key = next((name.key for name in names if name.key), None)
     yield finding(cause, fix, None, extras=trail(scene, cause), key=key)
 
@@ -243,3 +284,51 @@ def vanished_operand(scene: Scene) -> Iterator[Finding]:
     cause += f"of {code(gone[0].node)}. That result was a temporary, and is gone."
     fix = "Assign the result to a variable and diagnose again, to see both shapes."
     yield finding(cause, fix, None, extras=trail(scene, cause), key=name.key)
+
+
+def inside_keyed_module(scene: Scene) -> Iterator[Finding]:
+    """A transform or module that tested a shape, and raised. Its keys are the suspects."""
+    last = scene.last
+    if last.package not in ("torchrl", "tensordict") or not scene.is_data_error:
+        return
+    tested = " ".join(sorted(last.guard))
+    if last.condition is None or not re.search("shape|dim|dtype|batch_size", tested):
+        return
+    for frame in scene.inside("TensorDictModuleBase", "Transform"):
+        state = values.state_of(frame.owner)
+        keys = values.paths_in(state.get("_in_keys", state.get("in_keys")))
+        facts = {
+            key: f"{key_code(key)} is {describe(leaf)}"
+            for data in filter(values.is_tensordict, frame.locals.values())
+            for key in keys
+            if is_array(leaf := values.lookup(data, key))
+        }
+        if facts and frame in scene.library:
+            cause = f"The {code(values.type_name(frame.owner))} refused its input on the test "
+            cause += f"{code(last.condition)}. {listing([*facts.values()], 4)}."
+            data = next(filter(values.is_tensordict, frame.locals.values()))
+            cause += f" The data has batch_size {shape_words(data)}."
+            fix = "Give the data the layout that its documentation describes."
+            yield finding(cause, fix, "batch_dims", key=as_key(next(iter(facts))))
+            return
+
+
+_CHECKS = (
+    _devices,
+    shapes.elementwise,
+    layers.loss_targets,
+    shapes.matrix_product,
+    layers.convolution,
+    shapes.reshaping,
+    shapes.indexing,
+    shapes.lookups,
+    layers.recurrent_state,
+    layers.normalisation,
+    shapes.axes,
+    shapes.portions,
+    shapes.unpacking,
+    layers.distribution_sample,
+    _layer_dtype,
+    _numpy_bridge,
+    _by_trial,
+)

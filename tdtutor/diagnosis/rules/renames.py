@@ -145,5 +145,6 @@ KEY_SOURCES = {
     "action_value": "Wrap the network in `QValueActor`, which writes it.",
     "td_error": "Run the loss on the batch before `update_tensordict_priority`.",
     "traj_ids": "A `Collector` writes it; for other data pass your own `traj_key` or `end_key`.",
+    "done": 'Store `("next", "done")` with each step, as `env.rollout` does.',
     "terminated": "Store `terminated` beside `done`.",
 }

@@ -1,8 +1,6 @@
 """The shape rules of torch's common operations. Each check returns a conflict, or None."""
 
 import ast
-from collections.abc import Callable
-from dataclasses import dataclass
 from math import prod
 from typing import Any
 
@@ -14,21 +12,11 @@ from tdtutor.diagnosis.arithmetic import (
     indexed_shape,
     span_of,
 )
+from tdtutor.diagnosis.conflicts import Conflict, pair_words, shape_in
 from tdtutor.diagnosis.operations import Operand, Operation
 from tdtutor.diagnosis.values import attribute, is_a, is_array, shape_of
 from tdtutor.diagnosis.wording import code, count, shape_words
 from tdtutor.mismatches import shape_text
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Conflict:
-    cause: str  # with a `{}` for the name of each operand
-    operands: tuple[Operand, ...]
-    fix: str
-    sizes: tuple[int, ...] = ()  # the two that clash
-    lesson: str | None = None
-    aspect: str = "shape"
-
 
 _ELEMENTWISE_NAMES = """
     add sub mul div truediv floordiv mod pow and or xor eq ne lt le gt ge where maximum minimum max
@@ -54,14 +42,6 @@ def _arrays(operation: Operation) -> list[Operand]:
     ]
 
 
-def _shape(operand: Operand) -> values.Shape:
-    return shape_of(operand.value) or ()
-
-
-def _pair(first: Operand, second: Operand, ending: str) -> str:
-    return f"{{}} has shape {shape_words(first.value)} and {{}} has {shape_words(second.value)}{ending}"
-
-
 def elementwise(operation: Operation) -> Conflict | None:
     name = operation.name.strip("_")
     is_in_place = operation.name.endswith("_") or (name[:1] == "i" and name[1:] in _ELEMENTWISE)
@@ -70,50 +50,19 @@ def elementwise(operation: Operation) -> Conflict | None:
     arrays = _arrays(operation)
     for at, first in enumerate(arrays):
         for second in arrays[at + 1 :]:
-            result = broadcast(_shape(first), _shape(second))
+            result = broadcast(shape_in(first), shape_in(second))
             if result is None:
-                sizes = clashing_sizes(_shape(first), _shape(second))
-                cause = _pair(
+                sizes = clashing_sizes(shape_in(first), shape_in(second))
+                cause = pair_words(
                     first, second, f", which do not broadcast: {sizes[0]} meets {sizes[1]}."
                 )
                 return Conflict(cause, (first, second), _ALIGN, sizes, "silent_broadcast")
-            if is_in_place and first is operation.operands[0] and result != _shape(first):
+            if is_in_place and first is operation.operands[0] and result != shape_in(first):
                 ending = f". They broadcast to {shape_text(result)}, which does not fit in place."
                 fix = "Give both the same shape, with `squeeze` or `unsqueeze`."
                 return Conflict(
-                    _pair(first, second, ending), (first, second), fix, (), "silent_broadcast"
+                    pair_words(first, second, ending), (first, second), fix, (), "silent_broadcast"
                 )
-    return None
-
-
-def loss_targets(operation: Operation) -> Conflict | None:
-    scores, target = operation.operand(0, "input"), operation.operand(1, "target")
-    if not is_array(scores.value) or not is_array(target.value):
-        return None
-    ours, theirs, name = _shape(scores), _shape(target), code(operation.name)
-    if operation.name.startswith("binary_cross_entropy") and ours != theirs:
-        fix = "Match them with `squeeze(-1)` or `unsqueeze(-1)`. A bare `squeeze()` also removes a "
-        cause = _pair(scores, target, f", but {name} needs one shape.")
-        return Conflict(
-            cause,
-            (scores, target),
-            fix + "batch axis of one.",
-            ours[:1] + theirs[:1],
-            "silent_broadcast",
-        )
-    if operation.name not in ("cross_entropy", "nll_loss") or not ours:
-        return None
-    wanted = ours[:1] + ours[2:] if len(ours) > 1 else ()
-    is_soft = theirs == ours and "float" in values.dtype_of(target.value)
-    if theirs != wanted and not is_soft:
-        cause = _pair(scores, target, f", but {name} needs a target of shape {shape_text(wanted)}.")
-        fix = "Pass scores as [rows, classes] and class indices as [rows]; flatten or `squeeze` "
-        return Conflict(cause, (scores, target), fix + "any other axes.", ours[:1] + theirs[:1])
-    classes, span = ours[min(1, len(ours) - 1)], span_of(target.value)
-    if span and (span[1] >= classes or -100 < span[0] < 0):
-        cause = f"{{}} runs from {span[0]} to {span[1]}, but {{}} scores {count(classes, 'class')}."
-        fix = f"Number the classes from 0 to {classes - 1}, or widen the last layer."
-        return Conflict(cause.replace("classs", "classes"), (target, scores), fix, aspect="values")
     return None
 
 
@@ -121,47 +70,30 @@ def matrix_product(operation: Operation) -> Conflict | None:
     if operation.name not in ("matmul", "imatmul", "mm", "bmm", "mv", "dot", "linear"):
         return None
     left, right = operation.operand(0), operation.operand(1)
-    ours, theirs = _shape(left), _shape(right)
+    ours, theirs = shape_in(left), shape_in(right)
     if not ours or not theirs:
         return None
     if operation.name == "linear":
         if ours[-1] == theirs[-1]:
             return None
-        cause = f"{{}} has shape {shape_text(ours)}, but the `Linear` layer with {{}} takes "
-        cause += f"{theirs[-1]} features on the last axis."
-        fix = f"Build the layer with `in_features={ours[-1]}`, or reshape its input to end in {theirs[-1]}."
+        cause = f"{{}} has shape {shape_text(ours)}, but the `Linear` layer takes {theirs[-1]} "
+        cause += f"features on the last axis: {{}} has shape {shape_text(theirs)}."
+        fix = f"Build it with `in_features={ours[-1]}`, or make its input end in {theirs[-1]}."
         return Conflict(cause, (left, right), fix)
     inner = theirs[-2] if len(theirs) > 1 else theirs[0]
     if ours[-1] != inner:
-        cause = _pair(left, right, f". A matrix product needs {ours[-1]} and {inner} to agree.")
+        cause = pair_words(
+            left, right, f". A matrix product needs {ours[-1]} and {inner} to agree."
+        )
         return Conflict(
             cause, (left, right), "Transpose or reshape one of them.", (ours[-1], inner)
         )
     if broadcast(ours[:-2], theirs[:-2]) is None or (
         operation.name == "bmm" and ours[0] != theirs[0]
     ):
-        cause = _pair(left, right, ", and their batch axes differ.")
+        cause = pair_words(left, right, ", and their batch axes differ.")
         return Conflict(cause, (left, right), "Give both the same rows.", (ours[0], theirs[0]))
     return None
-
-
-def convolution(operation: Operation) -> Conflict | None:
-    data, weight = operation.operand(0, "input"), operation.operand(1, "weight")
-    shape, kernel = _shape(data), _shape(weight)
-    if not operation.name.startswith("conv") or len(kernel) < 3 or not is_array(data.value):
-        return None
-    groups = operation.operand(6, "groups").value
-    channels = kernel[1] * (groups if type(groups) is int else 1)
-    channels = kernel[0] if "transpose" in operation.name else channels
-    spatial = len(kernel) - 2
-    if len(shape) - spatial in (1, 2) and shape[-spatial - 1] == channels:
-        return None
-    cause = f"{{}} has shape {shape_text(shape)}, but the convolution with {{}} takes "
-    cause += f"[rows, {channels}, {', '.join(['size'] * spatial)}]."
-    fix = "Add the channel axis, flatten extra batch axes, or change `in_channels`."
-    if shape[-1:] == (channels,):
-        fix = "The channels come last: move them forward with `permute` or `movedim`."
-    return Conflict(cause, (data, weight), fix)
 
 
 def reshaping(operation: Operation) -> Conflict | None:
@@ -180,7 +112,7 @@ def reshaping(operation: Operation) -> Conflict | None:
     sizes = shape_of(rest[0]) if name.endswith("_as") else values.sizes_in(rest)
     if not is_array(data.value) or sizes is None:
         return None
-    shape, total = _shape(data), prod(_shape(data))
+    shape, total = shape_in(data), prod(shape_in(data))
     if name.startswith(("expand", "broadcast")):
         kept = tuple(1 if size == -1 else size for size in sizes)
         if (
@@ -223,7 +155,7 @@ def indexing(operation: Operation) -> Conflict | None:
     data, index = operation.operand(0), operation.operand(1)
     if operation.name not in ("getitem", "setitem") or not is_array(data.value):
         return None
-    shape = _shape(data)
+    shape = shape_in(data)
     if conflict := index_conflict(shape, index.value):
         parts = index.value if type(index.value) is tuple else (index.value,)
         nodes: Any = (
@@ -237,7 +169,7 @@ def indexing(operation: Operation) -> Conflict | None:
         return Conflict(cause, (data, *named), fix, conflict.sizes)
     written, room = operation.operand(2), indexed_shape(shape, index.value)
     if is_array(written.value) and room is not None:
-        given = _shape(written)
+        given = shape_in(written)
         while len(given) > len(room) and given[0] == 1:
             given = given[1:]
         if broadcast(room, given) != room:
@@ -255,10 +187,11 @@ def lookups(operation: Operation) -> Conflict | None:
         name == "embedding" and is_a(operation.operand(0).value, "Parameter")
     ):
         index, table = operation.operand(0), operation.operand(1, "num_classes")
-        size = table.value if name == "one_hot" else (*_shape(table), None)[0]
+        size = table.value if name == "one_hot" else (*shape_in(table), None)[0]
         span = span_of(index.value)
         if span and type(size) is int and size > 0 and not 0 <= span[0] <= span[1] < size:
-            cause = f"{{}} runs from {span[0]} to {span[1]}, but {code(name)} has room for 0 to {size - 1}."
+            cause = f"{{}} runs from {span[0]} to {span[1]}, but {code(name)} has room for "
+            cause += f"0 to {size - 1}."
             setting = "num_classes" if name == "one_hot" else "num_embeddings"
             return Conflict(
                 cause, (index,), f"Raise {code(setting)}, or renumber.", aspect="values"
@@ -268,18 +201,20 @@ def lookups(operation: Operation) -> Conflict | None:
     data, axis = operation.operand(0, "input"), operation.operand(1, "dim")
     index = operation.operand(2, "index")
     axis, index = (index, axis) if name == "take_along_dim" else (axis, index)
-    shape, picks = _shape(data), _shape(index)
+    shape, picks = shape_in(data), shape_in(index)
     if not is_array(data.value) or not is_array(index.value) or type(axis.value) is not int:
         return None
     if name != "index_select" and len(shape) != len(picks):
-        cause = _pair(data, index, f", but {code(name)} needs the same number of axes in both.")
+        cause = pair_words(
+            data, index, f", but {code(name)} needs the same number of axes in both."
+        )
         fix = "Add the axis to the index with `unsqueeze(-1)`, and `squeeze(-1)` the result."
         return Conflict(cause, (data, index), fix, lesson="silent_broadcast")
     if not -len(shape) <= axis.value < len(shape):
         return None
     for at, (size, wanted) in enumerate(zip(shape, picks, strict=False)):
         if name != "index_select" and wanted > size and at != axis.value % len(shape):
-            cause = _pair(data, index, f", so the index is too long on axis {at}.")
+            cause = pair_words(data, index, f", so the index is too long on axis {at}.")
             return Conflict(cause, (data, index), "Give both the same rows.", (wanted, size))
     span = span_of(index.value)
     if span and not 0 <= span[0] <= span[1] < shape[axis.value]:
@@ -290,69 +225,11 @@ def lookups(operation: Operation) -> Conflict | None:
     return None
 
 
-def recurrent_state(operation: Operation) -> Conflict | None:
-    layer, data = operation.frame.owner, operation.operand(0)
-    if operation.frame.name != "forward" or not is_a(layer, "RNNBase", "RNNCellBase"):
-        return None
-    if operation.name != values.type_name(layer) or not _shape(data):
-        return None
-    shape, name = _shape(data), code(operation.name)
-    if shape[-1] != attribute(layer, "input_size"):
-        cause = f"{{}} has shape {shape_text(shape)}, but the {name} has "
-        cause += f"`input_size={attribute(layer, 'input_size')}`."
-        return Conflict(cause, (data,), "Put the features last, or change `input_size`.")
-    is_cell, is_batch_first = is_a(layer, "RNNCellBase"), attribute(layer, "batch_first") is True
-    rows = shape[0 if is_cell or is_batch_first else 1] if len(shape) > 1 else 1
-    layers = (
-        ()
-        if is_cell
-        else (attribute(layer, "num_layers") * (1 + attribute(layer, "bidirectional")),)
-    )
-    given = operation.operand(1).value
-    for state in values.items_of(given) or [given]:
-        wanted = (*layers, rows, attribute(layer, "hidden_size"))
-        if is_array(state) and (found := shape_of(state) or ()) != wanted:
-            cause = (
-                f"{{}} has shape {shape_text(found)}, but for {{}} of shape {shape_text(shape)} "
-            )
-            cause += f"the {name} needs a hidden state of shape {shape_text(wanted)}."
-            fix = "Size the hidden state from the input's own rows."
-            if not is_cell:
-                fix += " Its rows are always on axis 1; `batch_first` moves only the input's."
-            held = Operand(given if state is not given else state, role="hidden state")
-            return Conflict(cause, (held, data), fix, (*found[-2:-1], rows))
-    return None
-
-
-def normalisation(operation: Operation) -> Conflict | None:
-    data, shape = operation.operand(0), _shape(operation.operand(0))
-    if (
-        operation.name == "batch_norm"
-        and len(shape) > 1
-        and not is_a(operation.frame.owner, "Module")
-    ):
-        features = shape_of(operation.frame.get("running_mean"))
-        if features and features[0] != shape[1]:
-            cause = f"{{}} has shape {shape_text(shape)}, but batch norm expects {features[0]} "
-            return Conflict(
-                cause + "channels on axis 1.", (data,), "Transpose it, or change `num_features`."
-            )
-        if operation.frame.get("training") is True and prod(shape) == shape[1]:
-            cause = f"{{}} has shape {shape_text(shape)}, and `BatchNorm` cannot train on one row."
-            fix = "Pass `drop_last=True` to a training loader, call `eval()` to predict, or use "
-            return Conflict(cause, (data,), fix + "`LayerNorm`.", (1,), "last_batch", "one row")
-    wanted = values.sizes_in(operation.operand(1).value) if operation.name == "layer_norm" else None
-    if wanted and shape[-len(wanted) :] != wanted:
-        cause = f"{{}} has shape {shape_text(shape)}, but `LayerNorm` expects it to end in {list(wanted)}."
-        return Conflict(cause, (data,), "Put the features last, or change `normalized_shape`.")
-    return None
-
-
 def axes(operation: Operation) -> Conflict | None:
     data, name = operation.operand(0), operation.name
     if not is_array(data.value) or shape_of(data.value) is None:
         return None
-    shape, lost = _shape(data), "Keep the axis that was lost, often to `squeeze()` or to an index"
+    shape, lost = shape_in(data), "Keep the axis that was lost, often to `squeeze()` or to an index"
     has = f"{{}} has shape {shape_text(shape)}"
     asked = [operation.operand(1, "dim", "axis").value]
     asked += [operation.operand(2).value] if name in ("transpose", "flatten") else []
@@ -382,6 +259,26 @@ def axes(operation: Operation) -> Conflict | None:
     return None
 
 
+def portions(operation: Operation) -> Conflict | None:
+    """`topk`, `multinomial` and `split`, when they ask for more or less than an axis holds."""
+    data, name = operation.operand(0), operation.name
+    shape = shape_in(data) if is_array(data.value) else ()
+    has = f"{{}} has shape {shape_text(shape)}"
+    wanted = operation.operand(1, "k", "num_samples").value
+    axis = operation.operand(2, "dim").value if name == "topk" else -1
+    if name in ("topk", "multinomial") and type(wanted) is int and shape:
+        size = shape[axis if type(axis) is int else -1]
+        if wanted > size and operation.operand(2, "replacement").value is not True:
+            cause = f"{has}, but {code(name)} asks for {wanted} from an axis of {size}."
+            return Conflict(cause, (data,), "Ask for no more than the axis holds.", (wanted, size))
+    if name == "split" and type(wanted) in (list, tuple) and (parts := values.sizes_in(wanted)):
+        axis = operation.operand(2, "dim").value
+        if sum(parts) != (size := shape[axis if type(axis) is int else 0]):
+            cause = f"{has}, but `split` is given {list(parts)}, which add up to {sum(parts)}."
+            return Conflict(cause, (data,), f"Make them add up to {size}.", (sum(parts), size))
+    return None
+
+
 def unpacking(operation: Operation) -> Conflict | None:
     """`rows, steps, width = x.shape` and `x.shape[2]`, when x has other axes."""
     source, target = operation.operand(0), operation.frame.node
@@ -405,7 +302,7 @@ def unpacking(operation: Operation) -> Conflict | None:
             "Give it the axes that the line expects; a `squeeze` may have removed one.",
         )
     if isinstance(target, ast.Tuple | ast.List) and values.holds_arrays(source.value):
-        held = _shape(source)[:1] or (
+        held = shape_in(source)[:1] or (
             len(values.items_of(source.value) or values.children_of(source.value)),
         )
         if held[0] != len(target.elts):
@@ -414,34 +311,3 @@ def unpacking(operation: Operation) -> Conflict | None:
             )
             return Conflict(cause, (source,), "Unpack as many names as it holds, or index it.")
     return None
-
-
-def distribution_sample(operation: Operation) -> Conflict | None:
-    if operation.name not in ("_validate_sample", "log_prob") or not is_a(
-        operation.frame.owner, "Distribution"
-    ):
-        return None
-    state, value = values.state_of(operation.frame.owner), operation.operand(0)
-    wanted = (*state["_batch_shape"], *state["_event_shape"])
-    if not is_array(value.value) or broadcast(wanted, _shape(value)) is not None:
-        return None
-    cause = f"{{}} has shape {shape_words(value.value)}, but the "
-    cause += f"{code(values.type_name(operation.frame.owner))} describes samples of shape {shape_text(wanted)}."
-    fix = "Give the value the shape that `sample()` returns."
-    return Conflict(cause, (value,), fix, clashing_sizes(wanted, _shape(value)), "silent_broadcast")
-
-
-CHECKS: tuple[Callable[[Operation], Conflict | None], ...] = (
-    elementwise,
-    loss_targets,
-    matrix_product,
-    convolution,
-    reshaping,
-    indexing,
-    lookups,
-    recurrent_state,
-    normalisation,
-    axes,
-    unpacking,
-    distribution_sample,
-)

@@ -11,7 +11,7 @@ from tdtutor.diagnosis.operations import running_operation
 from tdtutor.diagnosis.provenance import name_of
 from tdtutor.diagnosis.scene import Frame, Scene
 from tdtutor.diagnosis.values import UNKNOWN, dtype_of, is_a, is_array, shape_of, state_of
-from tdtutor.diagnosis.wording import code, finding, key_code, keys_code, shape_words
+from tdtutor.diagnosis.wording import code, finding, key_code, keys_code
 from tdtutor.layouts import lineup_of
 from tdtutor.mismatches import shape_text
 from tdtutor.records import Finding, KeyPath, as_key
@@ -75,7 +75,7 @@ def declared_by(env: Any) -> dict[KeyPath, tuple[Any, str]]:
     return declared
 
 
-def _misfit(
+def misfit_of(
     path: KeyPath, leaf: Any, spec: Any, group: str, lead: int = 0, own: int = 0
 ) -> Misfit | None:
     """`lead` axes of the leaf and `own` axes of the spec are batch axes, and are left out."""
@@ -86,7 +86,8 @@ def _misfit(
         return None
     got, wanted = actual[lead:], expected[own:]
     if len(got) != len(wanted) or any(a != b and b != -1 for a, b in zip(got, wanted, strict=True)):
-        return Misfit(path, "shape", shape_text(expected[:own] + got), shape_text(expected), group)
+        shown = expected[:own] if lead == own else ()
+        return Misfit(path, "shape", shape_text(shown + got), shape_text(shown + wanted), group)
     if dtype_of(leaf) and dtype_of(spec) and dtype_of(leaf) != dtype_of(spec):
         return Misfit(path, "dtype", dtype_of(leaf), dtype_of(spec), group)
     return None
@@ -109,14 +110,14 @@ def _out_of_range(path: KeyPath, leaf: Any, spec: Any, group: str) -> Misfit | N
     if ((data >= low) & (data <= high)).all():
         return None
     spans = [f"from {a.min():.4g} to {b.max():.4g}" for a, b in ((data, data), (low, high))]
-    return Misfit(path, "values", *spans, group)  # type: ignore[call-arg]
+    return Misfit(path, "values", spans[0], spans[1], group)
 
 
 def _as_numpy(value: Any) -> Any:
     return sys.modules["numpy"].asarray(value.detach().cpu() if values.is_tensor(value) else value)
 
 
-def _report(
+def report(
     misfit: Misfit, subject: str = "", entry: int | None = None, picture: Any = None
 ) -> Finding:
     subject = subject or key_code(misfit.path)
@@ -168,12 +169,12 @@ def _value_findings(scene: Scene, frame: Frame, spec: Any, value: Any) -> Iterat
     above, group = _spec_name(scene, spec)
     declared, given = values.leaves_of(spec), values.leaves_of(value)
     if declared and given and declared.keys() != given.keys() and frame.is_raising:
-        yield _key_difference(declared, given, "the spec")
+        yield key_difference(declared, given)
     for path, leaf_spec in (declared or {(): spec}).items():
         leaf = values.lookup(value, path)
         lead = max(0, len(shape_of(leaf) or ()) - len(shape_of(leaf_spec) or ()))
         lead = lead if is_a(spec, "TensorSpec") and "encode" not in frame.name else 0
-        misfit = _misfit(above + path, leaf, leaf_spec, group, lead)
+        misfit = misfit_of(above + path, leaf, leaf_spec, group, lead)
         if "encode" in frame.name and (misfit is None or misfit.aspect == "dtype"):
             misfit = None  # encoding casts
         if is_a(leaf_spec, "OneHot") and "encode" in frame.name:
@@ -183,16 +184,20 @@ def _value_findings(scene: Scene, frame: Frame, spec: Any, value: Any) -> Iterat
             subject = "" if misfit.path and (path or not named.startswith("`")) else named
             if subject and misfit.path and misfit.path[-1] not in subject:
                 subject = f"{key_code(misfit.path)} ({subject})"
-            yield _report(misfit, subject, _sub_env(scene))
+            yield report(misfit, subject, _sub_env(scene))
 
 
-def _key_difference(declared: Any, given: Any, spec: str) -> Finding:
+def key_difference(declared: Any, given: Any, entry: int | None = None) -> Finding:
     extra = [path for path in given if path not in declared]
     absent = [path for path in declared if path not in given]
-    parts = [f"The env returns {keys_code(extra)}, which {spec} does not declare."] * bool(extra)
-    parts += [f"The spec declares {keys_code(absent)}, which the env omits."] * bool(absent)
+    env, parts = "the env" if entry is None else f"sub-env {entry}", []
+    if extra:
+        parts.append(f"{env} returns {keys_code(extra)}, which its spec does not declare")
+    if absent:
+        parts.append(f"the spec declares {keys_code(absent)}, which {env} does not return")
     fix = "Declare each key that reset and step return, and return each key that is declared."
-    return finding(" ".join(parts), fix, "env_specs", key=as_key([*extra, *absent][0]))
+    key = as_key([*extra, *absent][0])
+    return finding(", and ".join(parts) + ".", fix, "env_specs", key=key, entry=entry)
 
 
 def env_against_spec(scene: Scene) -> Iterator[Finding]:
@@ -208,7 +213,7 @@ def env_against_spec(scene: Scene) -> Iterator[Finding]:
             declared, given = (sorted(keys) for keys in bare)
             if declared == given:
                 declared, given = (sorted(map(values.as_path, keys)) for keys in (fake, real))
-            yield _key_difference(declared, given, "its spec")
+            yield key_difference(declared, given)
             return
     misfits = [found for env in _envs(scene) for found in _env_misfits(scene, env)]
     tripped = {key for frame in scene.library for key in values.as_path(frame.get("key"))}
@@ -221,10 +226,10 @@ def env_against_spec(scene: Scene) -> Iterator[Finding]:
         is_in_policy = any(f.name == "forward" for f in scene.inside("TensorDictModuleBase"))
         if is_in_policy and (is_lenient or is_action):
             continue
-        if is_lenient and not is_checking and misfit.path[-1] not in tripped:
-            if not is_action or scene.last.is_user:
-                continue
-        yield _report(misfit, entry=_sub_env(scene), picture=picture)
+        is_at_issue = is_checking or misfit.path[-1] in tripped
+        if is_lenient and not is_at_issue and (not is_action or scene.last.is_user):
+            continue
+        yield report(misfit, entry=_sub_env(scene), picture=picture)
         return
 
 
@@ -258,7 +263,7 @@ def _env_misfits(scene: Scene, env: Any) -> Iterator[tuple[Misfit, Any]]:
             spec, group = declared[path]
             if is_a(env, "GymLikeEnv") and not values.is_tensor(leaf) and group == "action_spec":
                 continue
-            misfit = _misfit(path, leaf, spec, group, lead, own)
+            misfit = misfit_of(path, leaf, spec, group, lead, own)
             if misfit is None and is_checking:
                 misfit = _out_of_range(path, leaf, spec, group)
             if misfit:
@@ -289,66 +294,3 @@ def _env_data(scene: Scene, env: Any) -> Iterator[Any]:
             for name, held in frame.locals.items():
                 if "fake" not in name and values.is_tensordict(held):
                     yield from values.lazy_members(held) or [held]
-
-
-def spec_construction(scene: Scene) -> Iterator[Finding]:
-    """A spec whose leading axes are not the batch size of its Composite or env."""
-    last = scene.last
-    if last.package != "torchrl" or not scene.is_data_error:
-        return
-    owner, spec = last.owner, last.get("spec", "value")
-    batch = shape_of(owner) if is_a(owner, "Composite") else _env_batch(owner)
-    path = values.as_path(last.get("name", "key"))
-    if last.name == "shape" and is_a(owner, "Composite"):
-        batch, spec = values.sizes_in(last.get("value")), last.get("spec")
-    shape = shape_of(spec) if is_a(spec, "TensorSpec") else None
-    if not last.is_raising or batch is None or shape is None:
-        return
-    subject = f"The spec for {key_code(path)}" if path else code(last.name)
-    holder = "its `Composite` has shape" if is_a(owner, "Composite") else "the env has batch_size"
-    if shape[: len(batch)] != batch:
-        cause = f"{subject} has shape {shape_text(shape)}, but {holder} {shape_text(batch)}."
-        fix = f"Start its shape with {shape_text(batch)}, or call `expand` on it. A `Composite` "
-        fix += "takes its own as `shape=`, which must match the env's `batch_size`."
-        extras = [f"It holds {keys_code(values.leaves_of(spec))}."] * bool(values.leaves_of(spec))
-        facts = {"expected": shape_text(batch), "actual": shape_text(shape)}
-        yield finding(
-            cause, fix, "env_specs", extras=extras, key=as_key(path) or last.name, **facts
-        )
-    elif last.name.endswith(("reward_spec", "done_spec")):
-        for path, leaf in (values.leaves_of(spec) or {(): spec}).items():
-            if shape_of(leaf) in ((), batch):
-                subject = f"{key_code(path)} in {subject}" if path else subject
-                cause = f"{subject} has shape {shape_words(leaf)}, with no axis of its own."
-                fix = f"Declare it with shape {shape_text((*batch, 1))}."
-                yield finding(cause, fix, "env_specs", key=as_key(path) or last.name)
-                return
-
-
-def _env_batch(env: object) -> values.Shape | None:
-    return values.sizes_in(state_of(env).get("_batch_size")) if is_a(env, "EnvBase") else None
-
-
-def unlike_sub_envs(scene: Scene) -> Iterator[Finding]:
-    """Sub-envs of a gymnasium vector env that declare different spaces."""
-    frame = scene.last
-    envs = values.items_of(state_of(frame.owner).get("envs")) if frame.is_raising else None
-    if not is_a(frame.owner, "VectorEnv") or not envs or frame.name != "__init__":
-        return
-    for name in ("observation_space", "action_space"):
-        lineup = lineup_of([_space_of(env, name) for env in envs])
-        for mismatch in lineup.mismatches[:1]:
-            subject = f"{key_code(mismatch.path)} in " * bool(mismatch.path) + code(name)
-            cause = (
-                f"{subject} differs in {mismatch.aspect}: {mismatch.actual} in sub-env "
-                f"{mismatch.entry}, but {mismatch.expected} in sub-env {mismatch.reference}."
-            )
-            fix = "Give every sub-env the same spaces, padding the observation if need be."
-            key = as_key(mismatch.path) or name
-            yield finding(cause, fix, "env_specs", key=key, entry=mismatch.entry, picture=lineup)
-
-
-def _space_of(env: Any, name: str) -> Any:
-    while not is_a(space := values.attribute(env, name), "Space") and is_a(env, "Wrapper"):
-        env = state_of(env)["env"]
-    return space

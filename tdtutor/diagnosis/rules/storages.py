@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tdtutor.diagnosis import syntax, values
+from tdtutor.diagnosis import values
 from tdtutor.diagnosis.provenance import name_of
 from tdtutor.diagnosis.scene import Frame, Scene
 from tdtutor.diagnosis.values import is_array, shape_of, state_of
@@ -41,6 +41,14 @@ def storage_write(scene: Scene) -> Iterator[Finding]:
             f"`extend` writes one row for each batch element, but {name.text} has batch_size []."
         )
         fix = "Use `add` for a single step. For many, give the TensorDict a `batch_size`."
+        yield finding(cause, fix, "replay_storage", key=name.key)
+        return
+    axes = state_of(state_of(write.owner).get("_storage")).get("ndim", 1)
+    if write.name == "extend" and values.is_tensordict(data) and len(shape_of(data) or ()) < axes:
+        cause = (
+            f"The storage has `ndim={axes}`, but {name.text} has batch_size {shape_words(data)}."
+        )
+        fix = "Write [env, time] data without flattening it, or use `ndim=1`."
         yield finding(cause, fix, "replay_storage", key=name.key)
         return
     setter = next((f for f in scene.inside("TensorStorage") if f.name == "set"), None)
@@ -106,7 +114,7 @@ def sampling(scene: Scene) -> Iterator[Finding]:
     name = name_of(scene, buffer.owner, fallback="the replay buffer")
     storage = state_of(buffer.owner).get("_storage")
     stored = state_of(storage).get("_storage")
-    guard = syntax.guard_words(last.ancestry) if last.is_raising else set()
+    guard = last.guard
     if values.is_a(last.owner, "ReplayBuffer") and guard & {"batch_size", "_batch_size"}:
         cause = f"{name.text} was given no `batch_size`, so it cannot tell how many rows to sample."
         yield finding(cause, "Pass `batch_size` to the buffer, or to `sample`.", "replay_storage")
