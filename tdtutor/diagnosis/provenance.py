@@ -46,6 +46,8 @@ def name_of(scene: Scene, value: Any, node: ast.AST | None = None, fallback: str
 def name_operand(scene: Scene, operand: Operand) -> Name:
     role = operand.role.strip("_")
     unnamed = f"the {role}" if role in _PLAIN_ROLES else "a tensor computed on the way"
+    if len(role) > 4 and role not in _PLAIN_ROLES and operand.role[0] != "_" and role != "other":
+        unnamed = f"the library's {code(role)}"
     return name_of(scene, operand.value, operand.node, unnamed)
 
 
@@ -149,7 +151,17 @@ def trail(scene: Scene, said: str = "") -> Iterator[str]:
     """Sentences on where the failing data came from, the most telling first."""
     for frame in scene.inside("TensorDictModuleBase", "Transform"):
         if is_a(frame.owner, "LossModule", "ValueEstimatorBase"):
-            break  # they read nearly every key
+            # They read nearly every key, but these are the ones that come in several forms.
+            batch = frame.get("tensordict")
+            facts = [
+                f"{key_code(key)} is {describe(leaf)}"
+                for key in (("action",), ("next", "reward"), ("next", "done"))
+                if is_array(leaf := values.lookup(batch, key)) and key[-1] not in said
+            ]
+            if facts:
+                yield f"In the batch, {listing(facts)}."
+                break
+            continue
         state = values.state_of(frame.owner)
         keys = values.paths_in(state.get("_in_keys", state.get("in_keys")))
         if current := values.as_path(frame.get("in_key", "key")):

@@ -57,7 +57,9 @@ def bounds_against_shape(scene: Scene) -> Iterator[Finding]:
     frame = scene.last
     if not is_a(frame.owner, "Bounded", "Box") or frame.is_user or not scene.is_data_error:
         return
-    frame = next(f for f in scene.library if f.name == "__init__" and f.owner is frame.owner)
+    frame = next((f for f in scene.library if f.owner is frame.owner), frame)
+    if frame.name != "__init__":
+        return
     shape = values.sizes_in(frame.get("shape"))
     bounds = {name: shape_of(frame.get(name)) or () for name in ("low", "high")}
     if len({each for each in (shape, *bounds.values()) if each}) > 1:

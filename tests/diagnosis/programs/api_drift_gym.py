@@ -1,0 +1,116 @@
+"""Real failures: api drift gym."""
+
+import gymnasium as gym
+import numpy as np
+import torch
+from diagnosis.programs.common import expects
+from torch import nn
+from torchrl.envs import GymWrapper
+
+
+@expects("autoreset_mode")
+def next_step():
+    GymWrapper(gym.vector.SyncVectorEnv([lambda: gym.make("CartPole-v1")] * 2)).rollout(3)
+
+
+@expects("reset(seed")
+def drift_seed():
+    gym.make("CartPole-v1").seed(1)
+
+
+@expects("info")
+def drift_reset():
+    env = gym.make("CartPole-v1")
+    state = env.reset()
+    torch.from_numpy(state)
+
+
+@expects("info")
+def drift_reset2():
+    env = gym.make("CartPole-v1")
+    state = env.reset()
+
+    def act(s):
+        return nn.Linear(4, 2)(torch.tensor(s, dtype=torch.float32))
+
+    act(state)
+
+
+@expects("truncated")
+def drift_oldenv():
+    class OwnEnv(gym.Env):
+        observation_space = gym.spaces.Box(0, 1, (2,))
+        action_space = gym.spaces.Discrete(2)
+
+        def reset(self, seed=None, options=None):
+            return (np.zeros(2, "f"), {})
+
+        def step(self, a):
+            return (np.zeros(2, "f"), 0.0, False, {})
+
+    GymWrapper(OwnEnv()).rollout(3)
+
+
+@expects("seed")
+def drift_oldreset():
+    class OwnEnv(gym.Env):
+        observation_space = gym.spaces.Box(0, 1, (2,))
+        action_space = gym.spaces.Discrete(2)
+
+        def reset(self):
+            return np.zeros(2, "f")
+
+    gym.vector.SyncVectorEnv([OwnEnv] * 2).reset()
+
+
+@expects("unwrapped")
+def drift_wrap():
+    gym.make("CartPole-v1").gravity
+
+
+@expects("FrameStackObservation")
+def drift_stack():
+    gym.wrappers.FrameStack(gym.make("CartPole-v1"), 4)
+
+
+@expects("make_vec")
+def drift_vecmake():
+    gym.vector.make("CartPole-v1", 2)
+
+
+@expects("observation_space")
+def drift_trobs():
+    gym.wrappers.TransformObservation(gym.make("CartPole-v1"), lambda o: o)
+
+
+@expects("render_mode")
+def drift_render():
+    e = gym.make("CartPole-v1")
+    e.reset()
+    e.render(mode="rgb_array")
+
+
+@expects("Pendulum-v1")
+def drift_ver():
+    gym.make("Pendulum-v0")
+
+
+@expects("DictInfoToList")
+def drift_infos():
+    envs = gym.make_vec("CartPole-v1", 2, vectorization_mode="sync")
+    envs.reset()
+    o, r, t, u, infos = envs.step(np.array([0, 0]))
+    infos[0]
+
+
+@expects("info")
+def drift_unpack_reset():
+    env = gym.make("CartPole-v1")
+    a, b, c, d = env.reset()
+
+
+@expects("final_info")
+def drift_final_info():
+    envs = gym.make_vec("CartPole-v1", 2, vectorization_mode="sync")
+    infos = envs.reset()[1]
+    infos["final_info"]

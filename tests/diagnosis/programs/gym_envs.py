@@ -1,0 +1,141 @@
+"""Real failures: gym envs."""
+
+import gymnasium as gym
+import numpy as np
+from diagnosis.programs.common import expects
+from torchrl.envs import GymWrapper, default_info_dict_reader
+
+
+@expects("action_space")
+def gym_action():
+    env = gym.make("CartPole-v1")
+    env.reset()
+    env.step(np.array([1]))
+
+
+@expects("observation_space", entry=1)
+def vec_spaces():
+    gym.vector.SyncVectorEnv([lambda: gym.make("CartPole-v1"), lambda: gym.make("Acrobot-v1")])
+
+
+@expects("fuel")
+def info_reader():
+    class OwnEnv(gym.Wrapper):
+        def reset(self, **k):
+            return (self.env.reset(**k)[0], {"fuel": 10.0})
+
+        def step(self, a):
+            return (*self.env.step(a)[:4], {"fuel": 9.0})
+
+    v = gym.vector.SyncVectorEnv(
+        [lambda: OwnEnv(gym.make("CartPole-v1"))] * 2,
+        autoreset_mode=gym.vector.AutoresetMode.SAME_STEP,
+    )
+    env = GymWrapper(v)
+    env.set_info_dict_reader(default_info_dict_reader(["fuel"]))
+    env.rollout(3)
+
+
+@expects("compass")
+def gym_dictkey():
+    class OwnEnv(gym.Env):
+        observation_space = gym.spaces.Dict(
+            pos=gym.spaces.Box(0, 1, (2,)), compass=gym.spaces.Box(0, 1, (2,))
+        )
+        action_space = gym.spaces.Discrete(2)
+
+        def reset(self, seed=None, options=None):
+            return ({"pos": np.zeros(2, "f")}, {})
+
+    gym.vector.SyncVectorEnv([OwnEnv] * 2).reset()
+
+
+@expects("compass")
+def gym_extra():
+    class OwnEnv(gym.Env):
+        observation_space = gym.spaces.Dict(pos=gym.spaces.Box(0, 1, (2,)))
+        action_space = gym.spaces.Discrete(2)
+
+        def reset(self, seed=None, options=None):
+            return ({"pos": np.zeros(2, "f"), "compass": np.zeros(2, "f")}, {})
+
+        def step(self, a):
+            return (self.reset()[0], 0.0, False, False, {})
+
+    GymWrapper(OwnEnv()).rollout(2)
+
+
+@expects("observation_space")
+def gym_box():
+    class OwnEnv(gym.Env):
+        observation_space = gym.spaces.Box(0, 1, (2,))
+        action_space = gym.spaces.Discrete(2)
+
+        def reset(self, seed=None, options=None):
+            return (np.zeros(3, "f"), {})
+
+    gym.vector.SyncVectorEnv([OwnEnv] * 2).reset()
+
+
+@expects("pos", "float64")
+def gym_check():
+    from gymnasium.utils.env_checker import check_env
+
+    class OwnEnv(gym.Env):
+        observation_space = gym.spaces.Dict(pos=gym.spaces.Box(0, 1, (2,)))
+        action_space = gym.spaces.Discrete(2)
+
+        def reset(self, seed=None, options=None):
+            super().reset(seed=seed)
+            return ({"pos": np.zeros(2)}, {})
+
+    check_env(OwnEnv())
+
+
+@expects("reward")
+def gym_reward():
+    class OwnEnv(gym.Env):
+        observation_space = gym.spaces.Box(0, 1, (2,))
+        action_space = gym.spaces.Discrete(2)
+
+        def reset(self, seed=None, options=None):
+            return (np.zeros(2, "f"), {})
+
+        def step(self, a):
+            return (self.reset()[0], np.zeros(2), False, False, {})
+
+    v = gym.vector.SyncVectorEnv([OwnEnv] * 2)
+    v.reset()
+    v.step(np.array([0, 0]))
+
+
+@expects("contacts")
+def gym_info():
+    class OwnEnv(gym.Env):
+        observation_space = gym.spaces.Box(0, 1, (2,))
+        action_space = gym.spaces.Discrete(2)
+
+        def reset(self, seed=None, options=None):
+            return (np.zeros(2, "f"), {"contacts": np.zeros(seed + 1)})
+
+    v = gym.vector.SyncVectorEnv([OwnEnv] * 2)
+    v.reset(seed=1)
+
+
+@expects("action_space")
+def vec_actions():
+    v = gym.make_vec("CartPole-v1", 3, vectorization_mode="sync")
+    v.reset()
+    v.step(np.array([0, 1]))
+
+
+@expects("SyncVectorEnv")
+def gym_async_worker():
+    class OwnEnv(gym.Env):
+        observation_space = gym.spaces.Box(0, 1, (2,))
+        action_space = gym.spaces.Discrete(2)
+
+        def reset(self, seed=None, options=None):
+            return (np.zeros(3, "f"), {})
+
+    gym.vector.AsyncVectorEnv([OwnEnv], context="fork").reset()

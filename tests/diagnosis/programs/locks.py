@@ -1,0 +1,78 @@
+"""Real failures: locks."""
+
+import torch
+from diagnosis.programs.common import Gauge, expects, rows_of
+from tensordict import TensorDict, lazy_stack, tensorclass
+from tensordict.nn import TensorDictModule
+from torch import nn
+from torchrl.data import Unbounded
+
+
+@expects("extra")
+def env_locked():
+    e = Gauge()
+    e.observation_spec["extra"] = Unbounded(1)
+
+
+@expects("extra")
+def locked_memmap():
+    td = rows_of(2, x=torch.rand(2)).memmap_()
+    td["extra"] = torch.rand(2)
+
+
+@expects("stale")
+def locked_del():
+    td = rows_of(2, stale=torch.rand(2)).lock_()
+    del td["stale"]
+
+
+@expects("y_hat")
+def locked_mod():
+    td = rows_of(2, x=torch.rand(2, 2)).share_memory_()
+    TensorDictModule(nn.Linear(2, 2), ["x"], ["y_hat"])(td)
+
+
+@expects("fresh")
+def locked_update():
+    td = rows_of(2, x=torch.rand(2)).lock_()
+    td.update({"fresh": torch.rand(2)})
+
+
+@expects("x")
+def locked_rename():
+    td = rows_of(2, x=torch.rand(2)).lock_()
+    td.rename_key_("x", "y")
+
+
+@expects("extra_w")
+def params_lock():
+    p = TensorDict.from_module(nn.Linear(2, 2), lock=True)
+    p["extra_w"] = torch.rand(2)
+
+
+@expects("x")
+def tc_lock():
+    @tensorclass
+    class Variant:
+        x: torch.Tensor
+
+    b = Variant(x=torch.rand(2), batch_size=[2]).lock_()
+    b.x = torch.rand(2)
+
+
+@expects("y")
+def lazy_lock():
+    s = lazy_stack([rows_of(x=torch.rand(2)), rows_of(x=torch.rand(2))]).lock_()
+    s["y"] = torch.rand(2)
+
+
+@expects("junk")
+def excl_lock():
+    td = rows_of(2, junk=torch.rand(2)).lock_()
+    td.exclude("junk", inplace=True)
+
+
+@expects("junk")
+def pop_lock():
+    td = rows_of(2, junk=torch.rand(2)).lock_()
+    td.pop("junk")

@@ -1,0 +1,153 @@
+"""Real failures: partial batches."""
+
+import torch
+import torch.nn.functional as F
+from diagnosis.programs.common import expects, rows_of
+from tensordict import TensorDict
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset, random_split
+from torchrl.data import LazyTensorStorage, ReplayBuffer, SamplerWithoutReplacement
+
+
+@expects("BATCH")
+def last_batch_index():
+    BATCH = 8
+
+    def loss(log_prob, actions):
+        return log_prob[range(BATCH), actions]
+
+    loss(torch.rand(4, 2), torch.zeros(4).long())
+
+
+@expects("batch_size")
+def last_batch_index1():
+    def loss(log_prob, actions, batch_size):
+        return log_prob[range(batch_size), actions]
+
+    loss(torch.rand(1, 2), torch.zeros(1).long(), 8)
+
+
+@expects("carry", "last batch")
+def last_batch_hidden():
+    rnn = nn.LSTM(3, 5, batch_first=True)
+    carry = (torch.zeros(1, 4, 5), torch.zeros(1, 4, 5))
+    for x in DataLoader(torch.rand(10, 7, 3), batch_size=4):
+        out, carry = rnn(x, carry)
+
+
+@expects("real_labels", "last batch")
+def last_batch_gan():
+    real_labels = torch.ones(4, 1)
+    d = nn.Sequential(nn.Linear(3, 1), nn.Sigmoid())
+    crit = nn.BCELoss()
+    for x in DataLoader(torch.rand(10, 3), batch_size=4):
+        crit(d(x), real_labels)
+
+
+@expects("squeeze")
+def last_batch_squeeze():
+    d = nn.Linear(3, 1)
+    for x, y in DataLoader(TensorDataset(torch.rand(9, 3), torch.rand(9)), batch_size=4):
+        F.binary_cross_entropy_with_logits(d(x).squeeze(), y)
+
+
+@expects("squeeze")
+def last_batch_extend():
+    d = nn.Linear(3, 1)
+    preds = []
+    for x in DataLoader(torch.rand(9, 3), batch_size=4):
+        preds.extend(d(x).squeeze().tolist())
+
+
+@expects("outs", "cat", entry=2)
+def last_batch_stack():
+    outs = [x * 2 for x in DataLoader(torch.rand(10, 3), batch_size=4)]
+    torch.stack(outs)
+
+
+@expects("feat", "last batch")
+def last_batch_td():
+    for x in DataLoader(torch.rand(10, 3), batch_size=4):
+        TensorDict(feat=x, batch_size=[4])
+
+
+@expects("store")
+def last_batch_buf():
+    store = torch.zeros(3, 4, 3)
+    for i, x in enumerate(DataLoader(torch.rand(10, 3), batch_size=4)):
+        store[i] = x
+
+
+@expects("noise")
+def last_batch_noise():
+    data = torch.rand(10, 3)
+    for i in range(0, 10, 4):
+        noise = torch.randn(4, 3)
+        y = data[i : i + 4] + noise
+
+
+@expects("kept")
+def last_batch_empty():
+    x = torch.rand(4)
+    kept = x[x > 2]
+    kept.max()
+
+
+@expects("rollout_obs")
+def minibatch():
+    rollout_obs = torch.rand(50, 3)
+    n = 4
+    rollout_obs.view(n, -1, 3)
+
+
+@expects("last batch")
+def nan_std():
+    for x in DataLoader(torch.rand(9, 2), batch_size=4):
+        adv = (x - x.mean(0)) / x.std(0)
+        torch.distributions.Normal(adv, 1.0, validate_args=True)
+
+
+@expects("weights")
+def buffer_last():
+
+    rb = ReplayBuffer(
+        storage=LazyTensorStorage(10), sampler=SamplerWithoutReplacement(), batch_size=4
+    )
+    rb.extend(rows_of(10, x=torch.rand(10)))
+    weights = torch.ones(4)
+    for _ in range(3):
+        b = rb.sample()
+        b["x"] * weights
+
+
+@expects("eye_mask")
+def contrast():
+    class L(nn.Module):
+        def __init__(self, n):
+            super().__init__()
+            self.eye_mask = torch.eye(n).bool()
+
+        def forward(self, z):
+            return (z @ z.T)[self.eye_mask]
+
+    loss = L(4)
+    for x in DataLoader(torch.rand(10, 2), batch_size=4):
+        loss(x)
+
+
+@expects("scores")
+def topk_misuse():
+    for x in DataLoader(torch.rand(10), batch_size=4):
+        scores = x * 2
+        scores.topk(3)
+
+
+@expects("lengths")
+def rsplit():
+    random_split(TensorDataset(torch.rand(11)), [8, 2])
+
+
+@expects("logits")
+def split_sizes():
+    logits = torch.rand(4, 5)
+    logits.split([2, 2], dim=-1)

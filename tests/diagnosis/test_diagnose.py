@@ -1,0 +1,218 @@
+"""What `diagnose` promises, whichever rule speaks."""
+
+import gc
+import random
+import subprocess
+import sys
+import warnings
+import weakref
+
+import numpy as np
+import pytest
+import torch
+from IPython.core.interactiveshell import InteractiveShell
+from tensordict import TensorDict
+from torch.overrides import TorchFunctionMode
+from torch.utils.data import DataLoader
+
+from tdtutor import diagnose
+from tdtutor.diagnosis import rules
+from tdtutor.diagnosis.frames import is_user_code, user_line
+from tdtutor.diagnosis.wording import LONGEST
+
+
+def error_of(program, *arguments):
+    try:
+        program(*arguments)
+    except Exception as error:
+        return error
+    pytest.fail("the program did not raise")
+
+
+def uneven_stack(key="depth"):
+    steps = [TensorDict({("scan", key): torch.zeros(size)}) for size in (2, 2, 3, 2)]
+    torch.stack(steps)
+
+
+def test_a_finding_gives_key_entry_values_line_and_picture():
+    findings = diagnose(error_of(uneven_stack))
+    (found,) = findings.findings
+    assert (found.key, found.entry) == (("scan", "depth"), 2)
+    assert (found.expected, found.actual) == ("[2]", "[3]")
+    assert (found.line.function, found.line.text) == ("uneven_stack", "torch.stack(steps)")
+    assert found.picture.total == 4
+    assert found.cause in repr(findings)
+
+
+def test_no_argument_means_the_error_being_handled_or_the_last(monkeypatch):
+    monkeypatch.delattr(sys, "last_exc", raising=False)
+    monkeypatch.delattr(sys, "last_value", raising=False)
+    assert "no error has been raised" in repr(diagnose())
+    try:
+        uneven_stack()
+    except RuntimeError:
+        assert diagnose().findings[0].entry == 2
+    monkeypatch.setattr(sys, "last_value", error_of(uneven_stack), raising=False)
+    assert diagnose().findings[0].entry == 2
+
+
+@pytest.mark.parametrize("value", ["a traceback", RuntimeError, torch.zeros(2)])
+def test_what_is_no_exception_is_refused_in_words(value):
+    assert "takes an exception" in repr(diagnose(value))
+
+
+def test_chained_and_grouped_errors_are_followed():
+    def reworded():
+        try:
+            uneven_stack()
+        except RuntimeError as error:
+            raise ValueError("training failed") from error
+
+    assert diagnose(error_of(reworded)).findings[0].entry == 2
+    assert diagnose(ExceptionGroup("both", [OSError(), error_of(uneven_stack)])).findings
+
+
+def test_odd_errors_and_a_broken_rule_raise_nothing(monkeypatch):
+    looped = RuntimeError()
+    looped.__cause__ = looped
+    assert diagnose(looped).findings == []
+    assert diagnose(error_of(lambda: (again := lambda: again())())).findings == []
+    monkeypatch.setattr(rules, "RULES", (lambda scene: 1 / 0, *rules.RULES))
+    assert diagnose(error_of(uneven_stack)).findings
+
+
+def test_a_long_key_stays_within_the_limit():
+    (found,) = diagnose(error_of(uneven_stack, "k" * 2_000)).findings
+    assert len(f"{found.cause} {found.fix}") <= LONGEST
+
+
+def test_no_user_code_runs():
+    calls = []
+
+    def spy(name, result=None):
+        return lambda *_, **__: calls.append(name) or result
+
+    class Spy:
+        __getattr__, __repr__, __eq__ = spy("getattr"), spy("repr", ""), spy("eq")
+        __len__, __bool__, __hash__ = spy("len", 2), spy("bool", True), spy("hash", 0)
+        __class__ = property(spy("class", object))
+        tensor = property(spy("property", torch.zeros(3)))
+
+    class Samples(dict):
+        def __getitem__(self, key):
+            calls.append("getitem")
+            return {"x": torch.zeros(key + 1)}
+
+        __len__, items = spy("len", 2), spy("items")
+
+    class Watched(TensorDict):
+        def items(self, *arguments, **options):
+            calls.append("items")
+            return super().items(*arguments, **options)
+
+    class Mode(TorchFunctionMode):
+        def __torch_function__(self, function, types, arguments=(), options=None):
+            calls.append("mode")
+            return function(*arguments, **(options or {}))
+
+    def collating(bystander, samples):
+        list(DataLoader(samples, batch_size=2))
+
+    def adding(holder, samples):
+        return torch.zeros(2) + holder.tensor + samples[1]["x"]
+
+    def casting(bystander, samples):
+        layer = torch.nn.Linear(2, 2)
+        layer.register_forward_pre_hook(spy("hook"))
+        layer(torch.zeros(2).double())
+
+    def stacking(bystander, samples):
+        torch.stack([Watched(x=torch.zeros(size)) for size in (1, 2)])
+
+    errors = [error_of(each, Spy(), Samples()) for each in (collating, adding, casting, stacking)]
+    calls.clear()
+    with Mode():
+        assert all(diagnose(error).findings for error in errors)
+    assert calls == []
+
+
+def test_data_random_state_and_the_error_are_left_alone():
+    visits, weights = torch.ones(3, dtype=torch.int64), torch.ones(3, dtype=torch.int64)
+    errors = [
+        error_of(lambda: visits.add_(torch.rand(3))),
+        error_of(lambda: torch.multinomial(weights, 2)),
+    ]
+
+    def state():
+        drawn = torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(), random.getstate()
+        return drawn, visits.tolist(), [(e.args, e.__traceback__, e.__cause__) for e in errors]
+
+    before = state()
+    assert all(diagnose(error).findings for error in errors)
+    assert state() == before
+
+
+def test_no_warning_escapes():
+    def program():
+        nothing = np.zeros(0)
+        return torch.zeros(2) + torch.zeros(3) * nothing.mean()
+
+    with warnings.catch_warnings(action="ignore"):
+        error = error_of(program)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        assert diagnose(error).findings
+    assert caught == []
+
+
+@pytest.mark.parametrize("failing", [torch.stack, lambda pair: pair[0] @ pair[1]])
+def test_no_frame_is_kept_alive(failing):
+    references = []
+
+    def program():
+        pair = [torch.zeros(2), torch.zeros(3)]
+        references.append(weakref.ref(pair[0]))
+        failing(pair)
+
+    gc.disable()
+    try:
+        diagnose(error_of(program))
+        assert references[0]() is None
+    finally:
+        gc.enable()
+
+
+def test_code_with_no_source_is_diagnosed_from_the_library_frames():
+    steps = [TensorDict(depth=torch.zeros(size)) for size in (2, 3, 2)]
+    scope = {"torch": torch, "steps": steps}
+    (found,) = diagnose(error_of(exec, "torch.stack(steps)", scope)).findings
+    assert (found.key, found.entry, found.line.text) == ("depth", 1, "")
+    assert diagnose(error_of(exec, "torch.zeros(2) + torch.zeros(3)", scope)).findings == []
+    stale = error_of(exec, "from torchrl.data import CompositeSpec", {})
+    assert "`Composite`" in diagnose(stale).findings[0].fix
+
+
+def test_a_notebook_cell_is_diagnosed():
+    shell = InteractiveShell.instance()
+    try:
+        shell.run_cell("import torch\ndef pick(p, a, batch_size=8):\n  p[range(batch_size), a]")
+        result = shell.run_cell("pick(torch.rand(4, 2), torch.zeros(4).long())")
+    finally:
+        InteractiveShell.clear_instance()
+    (found,) = diagnose(result.error_in_exec).findings
+    assert (found.lesson, found.line.file, found.line.number) == ("last_batch", "", 3)
+
+
+def test_user_code_is_told_from_libraries():
+    assert is_user_code(__file__)
+    assert not any(is_user_code(module.__file__) for module in (torch, random, rules))
+    assert user_line(error_of(uneven_stack)).text == "torch.stack(steps)"
+    assert user_line(RuntimeError()) is None
+
+
+def test_torch_is_never_imported_for_a_diagnosis():
+    program = (
+        "import sys, numpy, tdtutor\n"
+        "try: numpy.stack([numpy.zeros(2), numpy.zeros(3)])\n"
+        "except ValueError: print(tdtutor.diagnose().findings[0].entry, 'torch' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "1 False\n"
