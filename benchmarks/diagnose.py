@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from time import process_time
 from timeit import repeat
 
 import torch
@@ -28,7 +29,8 @@ def failed_stack(count: int) -> Exception:
 
 
 def best(work: Callable[[], object]) -> float:
-    return min(repeat(work, number=1, repeat=REPEATS))
+    # CPU time, so that other work on the machine does not count.
+    return min(repeat(work, timer=process_time, number=1, repeat=REPEATS))
 
 
 def main() -> int:

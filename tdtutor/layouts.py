@@ -49,17 +49,44 @@ def lineup_of(entries: Iterable[object], labels: Sequence[str] | None = None) ->
     """Entries side by side. Without labels, entries that share a layout share a column."""
     groups: dict[object, tuple[_Walk, list[int]]] = {}
     total = 0
+    walked: dict[object, list[int]] = {}
     for index, entry in enumerate(entries):
+        total += 1
+        outline = None if labels else _outline(entry)
+        if outline is not None and (alike := walked.get(outline)):
+            alike.append(index)
+            continue
         walk = _Walk(previews=False)
         walk.visit(entry, (), 0)
         key = index if labels else (frozenset(walk.rows), tuple(walk.mismatches))
-        groups.setdefault(key, (walk, []))[1].append(index)
-        total += 1
+        walked[outline] = groups.setdefault(key, (walk, []))[1]
+        walked[outline].append(index)
     columns = tuple(
         Column(tuple(at), _layout(walk.rows, walk.mismatches), labels[at[0]] if labels else "")
         for walk, at in groups.values()
     )
     return Lineup(columns, find_mismatches(columns), total)
+
+
+def _outline(value: Any, depth: int = 0) -> object:
+    """A quick key, equal only for entries of one layout. None unless all is plain tensors."""
+    cls, batch = type(value), None
+    tensor = getattr(sys.modules.get("torch"), "Tensor", None)
+    if cls is getattr(sys.modules.get("tensordict"), "TensorDict", None):
+        value, batch = value._tensordict, value._batch_size
+    if type(value) is not dict or depth > 4:
+        return None
+    parts: list[object] = [cls, batch]
+    for key, child in value.items():
+        if type(key) is not str:
+            return None
+        if type(child) is tensor and not child.is_nested:
+            parts += (key, child.shape, child.dtype, child.is_cpu or child.device)
+        elif (inner := _outline(child, depth + 1)) is not None:
+            parts += (key, inner)
+        else:
+            return None
+    return tuple(parts)
 
 
 def holds_data(value: object) -> bool:
@@ -173,7 +200,9 @@ class _Walk:
 
     def _tensordict(self, value: Any, path: KeyPath, dims: int) -> None:
         note = "locked" if self.previews and not path and value.is_locked else ""
-        self._group(value, path, value.batch_size, value.items(), note)
+        stored = vars(value).get("_tensordict")  # a subclass's `items` is the user's code
+        items = stored.items() if type(stored) is dict else value.items()
+        self._group(value, path, value.batch_size, items, note)
 
     def _tensorclass(self, value: Any, path: KeyPath, dims: int) -> None:
         start = len(self.rows)
