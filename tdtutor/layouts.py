@@ -50,9 +50,11 @@ def lineup_of(entries: Iterable[object], labels: Sequence[str] | None = None) ->
     groups: dict[object, tuple[_Walk, list[int]]] = {}
     total = 0
     walked: dict[object, list[int]] = {}
+    tensor = getattr(sys.modules.get("torch"), "Tensor", None)
+    tensordict = getattr(sys.modules.get("tensordict"), "TensorDict", None)
     for index, entry in enumerate(entries):
         total += 1
-        outline = None if labels else _outline(entry)
+        outline = None if labels else _outline(entry, tensor, tensordict)
         if outline is not None and (alike := walked.get(outline)):
             alike.append(index)
             continue
@@ -68,11 +70,10 @@ def lineup_of(entries: Iterable[object], labels: Sequence[str] | None = None) ->
     return Lineup(columns, find_mismatches(columns), total)
 
 
-def _outline(value: Any, depth: int = 0) -> object:
+def _outline(value: Any, tensor: Any, tensordict: Any, depth: int = 0) -> object:
     """A quick key, equal only for entries of one layout. None unless all is plain tensors."""
     cls, batch = type(value), None
-    tensor = getattr(sys.modules.get("torch"), "Tensor", None)
-    if cls is getattr(sys.modules.get("tensordict"), "TensorDict", None):
+    if cls is tensordict:
         value, batch = value._tensordict, value._batch_size
     if type(value) is not dict or depth > 4:
         return None
@@ -82,7 +83,7 @@ def _outline(value: Any, depth: int = 0) -> object:
             return None
         if type(child) is tensor and not child.is_nested:
             parts += (key, child.shape, child.dtype, child.is_cpu or child.device)
-        elif (inner := _outline(child, depth + 1)) is not None:
+        elif (inner := _outline(child, tensor, tensordict, depth + 1)) is not None:
             parts += (key, inner)
         else:
             return None

@@ -24,6 +24,18 @@ def opname_at(code: CodeType, offset: int) -> str:
 
 def ancestry_at(code: CodeType, offset: int, whole_file: bool) -> Ancestry:
     """Empty when the source is missing, or has changed since it was compiled."""
+    if whole_file:
+        return _ancestry(code, offset, whole_file=True)
+    return _library_ancestry(code, offset)
+
+
+@lru_cache(maxsize=256)
+def _library_ancestry(code: CodeType, offset: int) -> Ancestry:
+    """Unlike the user's files, a library's do not change while it is loaded."""
+    return _ancestry(code, offset, whole_file=False)
+
+
+def _ancestry(code: CodeType, offset: int, whole_file: bool) -> Ancestry:
     line, end_line, column, end_column = next(islice(code.co_positions(), offset // 2, None))
     lines = linecache.getlines(code.co_filename)
     if not lines or line is None or end_line is None or column is None:
@@ -49,7 +61,7 @@ def _span(node: ast.AST) -> tuple[int | None, ...]:
 
 
 def _spanning(node: ast.AST, line: int, above: Ancestry) -> Iterator[Ancestry]:
-    first, _, last, _ = _span(node)
+    first, last = getattr(node, "lineno", None), getattr(node, "end_lineno", None)
     if first is None or last is None or first <= line <= last:
         yield (*above, node)
         for child in ast.iter_child_nodes(node):

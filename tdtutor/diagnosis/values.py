@@ -83,6 +83,8 @@ def is_tensordict(value: object) -> bool:
     """True for lazy stacks and tensorclasses too."""
     if is_a(value, "TensorDictBase"):
         return True
+    if type(value) in (int, bool, str, list, tuple, dict, type(None)):
+        return False
     return is_a(state_of(value).get("_tensordict"), "TensorDictBase") and not is_a(
         value, "NonTensorDataBase"
     )

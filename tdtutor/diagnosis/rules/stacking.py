@@ -65,7 +65,8 @@ def _explain(scene: Scene, join: Join, mismatch: Mismatch, picture: Lineup | Non
     odd = join.entries[mismatch.entry]
     path = join.path + mismatch.path or _source_key(scene, join, odd)
     listed = name_of(scene, join.held, join.node)
-    keys = [key_holding(scene, join.entries[at]) for at in (mismatch.entry, mismatch.reference)]
+    compared = () if mismatch.path else (mismatch.entry, mismatch.reference)
+    keys = [key_holding(scene, join.entries[at]) for at in compared]
     is_spelled_out = len(getattr(join.node, "elts", ())) == len(join.entries)
     is_positional = bool(path) and all(part.isdigit() for part in path)
     subject = f"item {'.'.join(path)}" if is_positional else key_code(path) if path else ""

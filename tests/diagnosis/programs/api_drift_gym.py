@@ -114,3 +114,9 @@ def drift_final_info():
     envs = gym.make_vec("CartPole-v1", 2, vectorization_mode="sync")
     infos = envs.reset()[1]
     infos["final_info"]
+
+
+@expects("state", "obs, info")
+def reset_pair_as_an_array():
+    state = gym.make("CartPole-v1").reset()
+    state.reshape(1, -1)

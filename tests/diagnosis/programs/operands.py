@@ -151,3 +151,9 @@ def np_in():
 def device_stack_free():
     lookup = torch.rand(3, device="meta")
     lookup.numpy()
+
+
+@expects("encoded", "tuple")
+def recurrent_output_as_one_tensor():
+    encoded = nn.LSTM(4, 2)(torch.rand(3, 2, 4))
+    nn.Linear(2, 1)(encoded)
