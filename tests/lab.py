@@ -131,3 +131,6 @@ class Lab:
         self.page.evaluate(script, source)
         self.command("notebook:run-cell")
         return cell
+
+    def shut_down_kernel(self):
+        self.page.evaluate(f"() => {PANEL}.sessionContext.shutdown()")

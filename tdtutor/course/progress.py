@@ -3,6 +3,7 @@
 Every line names its format, course and learner, so that a damaged line costs only itself.
 """
 
+import codecs
 import json
 import os
 import uuid
@@ -18,6 +19,8 @@ PROGRESS = "progress.jsonl"
 
 Event = dict[str, Any]
 
+# Windows tools may save the file again as UTF-16, and what follows must then match.
+_WIDE_ENCODINGS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 _COMMON = {"id": str, "time": str, "workspace": str, "course": str, "learner": str}
 _FIELDS: dict[str, dict[str, type]] = {
     "start": {"lessons": dict},
@@ -78,14 +81,17 @@ def append_event(path: Path, **fields: Any) -> None:
 
     now = datetime.now(UTC).isoformat(timespec="seconds")
     event = {"format": FORMAT, "id": uuid.uuid4().hex[:16], "time": now, **fields}
-    line = json.dumps(event, ensure_ascii=False).encode(errors="replace") + b"\n"
+    line = json.dumps(event, ensure_ascii=False) + "\n"
     # Windows does not make appends atomic. The system frees the lock of a killed process.
     with FileLock(path.with_name(f".{path.name}.lock"), timeout=10), path.open("a+b") as file:
-        if file.seek(0, os.SEEK_END):
-            file.seek(-1, os.SEEK_END)
-            if file.read(1) != b"\n":  # a writer was killed mid-line
-                line = b"\n" + line
-        file.write(line)
+        file.seek(0)
+        encoding = _WIDE_ENCODINGS.get(file.read(2), "utf-8")
+        newline = "\n".encode(encoding)
+        if size := file.seek(0, os.SEEK_END):
+            file.seek(max(size - len(newline), 0))
+            if file.read() != newline:  # a writer was killed mid-line
+                line = "\n" + line
+        file.write(line.encode(encoding, errors="replace"))
 
 
 def read_log(path: Path) -> Log:

@@ -1,0 +1,39 @@
+# Every target does its own set-up: from environment.yml if a conda tool is found, else in a venv.
+# `make start CONDA=` picks the venv. ARGS go to `tdtutor start`, or to pytest.
+ifeq ($(origin CONDA),undefined)
+CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))) $(MAMBA_EXE) $(CONDA_EXE))
+endif
+PYTHON ?= python3
+ENV_DIR ?= $(if $(CONDA),.conda,.venv)
+BIN := $(ENV_DIR)/bin
+READY := $(ENV_DIR)/.ready
+
+.PHONY: start test lint bench setup
+
+start: $(READY)
+	$(BIN)/tdtutor start $(ARGS)
+
+test: $(READY)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile --nbval --nbval-current-env tests notebooks $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(READY)
+	status=0; for name in lessons show start_up diagnose watch report; do \
+		$(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status
+
+setup: $(READY)
+
+$(READY): environment.yml pyproject.toml
+ifneq ($(CONDA),)
+	"$(CONDA)" env create --yes --prefix "$(abspath $(ENV_DIR))" --file environment.yml
+else
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("tdtutor needs Python 3.11 or later. Name one, as in: make start PYTHON=python3.13")'
+	$(PYTHON) -m venv "$(ENV_DIR)"
+	sed -n 's/^ *- \(.*==.*\)/\1/p' environment.yml > "$(ENV_DIR)/pins.txt"
+	$(BIN)/python -m pip install --constraint "$(ENV_DIR)/pins.txt" torch==2.13.0 --editable '.[dev]'
+endif
+	@touch "$@"

@@ -1,0 +1,168 @@
+"""Each test breaks a course in one way, and sees `tdtutor author check` fail for that reason."""
+
+import re
+from xml.etree import ElementTree
+
+import pytest
+from editing import cell_with, editing, rewrite_cell, rewrite_file
+
+from tdtutor.authoring import validation
+from tdtutor.widgets import WIDGET_VIEW
+
+LESSON = "01_first.ipynb"
+
+
+@pytest.fixture
+def check(cli, course):
+    def run(*args):
+        status, said = cli("author", "check", course, *args)
+        assert status == 1, said
+        return said
+
+    return run
+
+
+@pytest.fixture
+def no_kernel(monkeypatch):
+    """For faults in the stored files, which the run of the notebook has no part in finding."""
+    monkeypatch.setattr(validation, "live_problems", lambda *_: [])
+
+
+def kinds(said):
+    return set(re.findall(r"\[([a-z-]+)\]$", said, re.MULTILINE))
+
+
+def test_a_new_course_passes_and_takes_a_second_lesson(cli, course, tmp_path):
+    manifest = course / "course.toml"
+    manifest.write_bytes(manifest.read_text("utf-8").replace("\n", "\r\n").encode("utf-8-sig"))
+    assert cli("author", "new", course, "second")[0] == 0
+    status, said = cli("author", "check", course, "--junit-xml", tmp_path / "out" / "junit.xml")
+    assert (status, "4 passed, 0 failed" in said) == (0, True), said
+    assert ElementTree.parse(tmp_path / "out" / "junit.xml").getroot().attrib["failures"] == "0"
+    assert "02_second.ipynb" in (course / "00_start_here.ipynb").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(("name", "said"), [("First", "already has"), ("../x", "must be")])
+def test_new_refuses_a_bad_id(cli, course, name, said):
+    assert said in cli("author", "new", course, name)[1]
+
+
+def test_refresh_changes_nothing_in_a_fresh_course(cli, course):
+    assert cli("author", "refresh", course, "--lesson", "first")[1] == f"Unchanged {LESSON}\n"
+
+
+def test_refresh_leaves_a_failing_notebook_alone(cli, course):
+    rewrite_cell(course / LESSON, "batch.shape", "batch.shap")
+    before = (course / LESSON).read_bytes()
+    status, said = cli("author", "refresh", course, "--lesson", "first")
+    assert (status, "cell 6 (batch.shap) raised AttributeError" in said) == (2, True)
+    assert (course / LESSON).read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("change", "kind"),
+    [
+        ({"execution_count": None, "outputs": []}, "never-run"),
+        ({"metadata": {"tags": ["nbval-skip"]}}, "never-run"),
+        ({"source": "# NBVAL_IGNORE_OUTPUT\nbatch.shape"}, "ignored"),
+        ({"metadata": {"tags": ["raises-exception"]}}, "error-gone"),
+    ],
+)
+def test_a_cell_that_nbval_would_not_compare(check, course, no_kernel, change, kind):
+    with editing(course / LESSON) as notebook:
+        cell_with(notebook, "batch.shape").update(change)
+    said = check()
+    assert kinds(said) == {kind}
+    assert f"FAIL  first ({LESSON})\n      cell 6 (" in said
+
+
+@pytest.mark.parametrize(
+    ("data", "kind"),
+    [
+        ({WIDGET_VIEW: {"model_id": "a"}}, "widget-view"),
+        ({"text/plain": "saved to /home/someone/run.pt"}, "machine-path"),
+        ({"text/plain": "\x1b[32m/Users/someone/x.py"}, "machine-path"),
+        ({"text/html": "<b>C:\\Users\\someone\\x.py</b>"}, "machine-path"),
+    ],
+)
+def test_an_output_that_must_not_be_stored(check, course, no_kernel, data, kind):
+    with editing(course / LESSON) as notebook:
+        cell_with(notebook, "batch.shape")["outputs"][0]["data"].update(data)
+    assert kinds(check()) == {kind}
+
+
+@pytest.mark.parametrize(
+    "link",
+    ["[x](02_gone.ipynb)", "[x](00_start_here.ipynb#Gone)", '<img src="gone.svg">', "[x](../)"],
+)
+def test_a_broken_link(check, course, no_kernel, link):
+    good = "[a](00_start_here.ipynb#Start-here) [b](#Find-the-cause) `[c](code.ipynb)`"
+    rewrite_cell(course / LESSON, "[All lessons]", f"{good} {link} [All lessons]")
+    assert check().count("[broken-link]") == 1
+
+
+@pytest.mark.parametrize(
+    ("break_it", "said"),
+    [
+        (lambda c: (c / LESSON).rename(c / "01_renamed.ipynb"), "is missing"),
+        (lambda c: (c / "stray.ipynb").write_text("{}"), "stray.ipynb is not in"),
+        (lambda c: (c / "exercises" / "old.py").touch(), "old.py is not in"),
+        (lambda c: rewrite_cell(c / LESSON, "# First", "# Other"), "the notebook's heading"),
+        (lambda c: rewrite_cell(c / LESSON, 'exercise("first', 'exercise("x'), "exercise 'x'"),
+        (lambda c: rewrite_file(c / "course.toml", "= 10", "= 12"), "[stale-page]"),
+        (lambda c: rewrite_file(c / "course.toml", "= 10", '= "x"'), "field `minutes`"),
+        (lambda c: rewrite_cell(c / LESSON, "is invalid for", "is no good for"), "[symptom]"),
+    ],
+)
+def test_a_manifest_or_page_that_disagrees_with_the_files(check, course, no_kernel, break_it, said):
+    break_it(course)
+    assert said in check()
+
+
+def test_a_fixed_bug_names_the_lesson_and_the_versions(check, course, tmp_path):
+    rewrite_cell(course / LESSON, "arange(21.0).reshape(7, 3)", "arange(24.0).reshape(8, 3)")
+    with editing(course / LESSON) as notebook:
+        notebook["metadata"]["tdtutor"]["versions"]["torchrl"] = "0.1.0"
+    said = check("--lesson", "first", "--junit-xml", tmp_path / "junit.xml")
+    assert "error-gone" in kinds(said)
+    assert re.search(r"torchrl \(recorded 0.1.0, installed \d", said)
+    case = ElementTree.parse(tmp_path / "junit.xml").find(".//testcase")
+    assert case.attrib["name"] == "first"
+    assert "no longer comes" in case.find("failure").attrib["message"]
+
+
+def test_a_reworded_error_and_a_change_in_a_toggles_last_state(check, course, monkeypatch):
+    monkeypatch.setenv("PYTEST_ADDOPTS", "--nbval-lax")
+    with editing(course / LESSON) as notebook:
+        cell_with(notebook, "readings = ")["outputs"][0]["evalue"] = "an older wording"
+    rewrite_cell(course / LESSON, "    return result", "    return result + (rows == 7)")
+    said = check("--lesson", "first")
+    assert kinds(said) == {"error-changed", "output-changed", "versions"}
+    assert "was: RuntimeError: an older wording" in said
+
+
+def test_a_starter_that_passes(cli, check, course):
+    rewrite_cell(course / LESSON, "table.sum(0) / 4", "table.mean(0)")
+    assert cli("author", "refresh", course, "--lesson", "first")[0] == 0
+    said = check("--lesson", "first")
+    assert kinds(said) == {"starter-passes"}
+    assert "cell 12 (def centre(table):)" in said
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "kind"),
+    [
+        ("SOLUTION = centre", "def guess(t):\n    return t\nSOLUTION = guess", "solution-fails"),
+        (
+            "table - table.mean(0)\n",
+            "table - mean(table, 0)\nmean = torch.mean\n",
+            "solution-fails",
+        ),
+        ("WRONG = [", "WRONG = [lambda table: table - table.mean(0), ", "wrong-accepted"),
+        ("WRONG = [", "WRONG = [lambda table: tabel, ", "exercise-file"),
+    ],
+    ids=["fails", "fails-when-pasted", "accepted", "typo"],
+)
+def test_an_exercise_that_grades_wrongly(check, course, old, new, kind):
+    rewrite_file(course / "exercises" / "first.py", old, new)
+    assert kinds(check("--lesson", "first")) == {kind}

@@ -1,0 +1,61 @@
+"""The built-in course. Strict nbval runs its notebooks; these hold it to its own standard."""
+
+import re
+
+import pytest
+
+from tdtutor.authoring.stored import stored_problems
+from tdtutor.course import notebooks
+from tdtutor.course.manifest import builtin_folder, load_course
+from tdtutor.grading import grade, load_definition
+
+COURSE = load_course(builtin_folder())
+EXERCISES = [(lesson, name) for lesson in COURSE.lessons for name in lesson.exercises]
+
+
+def notebook_of(lesson):
+    return notebooks.read_notebook(COURSE.folder / lesson.notebook)
+
+
+@pytest.mark.parametrize("name", COURSE.notebooks)
+def test_the_stored_form_is_clean(name):
+    assert list(stored_problems(COURSE, name, notebooks.read_notebook(COURSE.folder / name))) == []
+
+
+@pytest.mark.parametrize(("lesson", "name"), EXERCISES, ids=[name for _, name in EXERCISES])
+def test_only_the_solution_passes(lesson, name):
+    definition = load_definition(COURSE.exercise_file(name))
+    assert grade(definition, definition.solution).passed
+    assert len(definition.wrong) >= 3
+    assert [wrong for wrong in definition.wrong if grade(definition, wrong).passed] == []
+    # nbval proves that the starter really gives this stored verdict.
+    cells = notebook_of(lesson)["cells"]
+    (cell,) = [cell for cell in cells if name in notebooks.first_arguments(cell, "exercise")]
+    assert "Not solved yet" in notebooks.text_of(cell["outputs"][-1]["data"]["text/plain"])
+
+
+@pytest.mark.parametrize("lesson", COURSE.lessons[:-1], ids=lambda lesson: lesson.id)
+def test_a_lesson_has_every_part(lesson):
+    cells = notebook_of(lesson)["cells"]
+    prose = "\n".join(notebooks.text_of(c["source"]) for c in cells if c["cell_type"] == "markdown")
+
+    def calls(function):
+        return [cell for cell in cells if list(notebooks.first_arguments(cell, function))]
+
+    assert lesson.source in prose
+    assert f"{lesson.minutes} minutes" in prose
+    assert lesson.kind in prose
+    assert re.search(r"!\[[^\]]{20,}\]\(figures/", prose)
+    assert calls("predict")
+    assert calls("compare")
+    assert calls("diagnose") or calls("watch") or calls("check_env")
+    assert any("symptoms" in notebooks.tags_of(cell) for cell in cells)
+    for cell in calls("diagnose"):
+        assert notebooks.text_of(cell["outputs"][-1]["data"]["text/plain"]).startswith("Cause:")
+
+
+def test_the_short_path_fits_an_hour_and_skips_no_prerequisite():
+    path = [COURSE.lesson(name) for name in COURSE.short_path]
+    assert 0 < sum(lesson.minutes for lesson in path) <= 60
+    for place, lesson in enumerate(path):
+        assert set(lesson.needs) <= set(COURSE.short_path[:place])

@@ -1,0 +1,110 @@
+import json
+
+import pytest
+from editing import cell_with
+
+from tdtutor import exercise, exercises, overview, predict
+from tdtutor.errors import UserError
+
+QUESTION = "Seven rows are split into batches of four. How many rows has the last batch?"
+
+
+def centre(table):
+    return table - table.sum(0) / 4  # the starter, to the letter but for this comment
+
+
+@pytest.fixture
+def task(workspace, monkeypatch):
+    monkeypatch.chdir(workspace)
+    exercises._hints_given.clear()
+    return exercise("first")
+
+
+@pytest.fixture
+def standing(cli, workspace):
+    return lambda: json.loads(cli("list", "--workspace", workspace, "--json")[1])[0]
+
+
+def test_a_wrong_answer_names_its_input_and_raises_nothing(task):
+    verdict = task.check(lambda table: (table - table.mean(0)).squeeze())
+    assert not verdict.passed
+    assert "1 rows and 3 columns" in repr(verdict)
+    assert "has shape [3], but should have [1, 3]" in repr(verdict)
+
+
+def test_an_error_shows_the_learners_line_and_prints(task):
+    def answer(table):
+        print("debugging <b>")
+        return table - table.mean(1)
+
+    verdict = task.check(answer)
+    assert "in answer: return table - table.mean(1)" in repr(verdict)
+    assert "diagnose:" in repr(verdict)
+    assert "debugging &lt;b&gt;" in verdict.html()
+
+
+def test_progress_counts_attempts_but_not_the_starter(task, standing):
+    assert not task.check(centre)
+    assert standing()["status"] == "not started"
+    task.check(lambda table: table)
+    assert standing()["status"] == "started"
+    assert "The 4 was right" in repr(task.check(lambda table: table - table.mean(0)))
+    task.check(lambda table: table)
+    assert (standing()["status"], standing()["attempts"]) == ("solved", 2)
+    assert "1 of 1 lesson solved" in repr(overview())
+
+
+def test_hints_come_one_at_a_time(task, standing):
+    assert "table.mean" not in repr(task.hint())
+    assert "table.mean" in repr(exercise("first").hint())
+    assert "last hint" in repr(task.hint())
+    assert standing()["hints"] == 2
+
+
+def test_the_solution_shows_only_on_request(task, standing):
+    assert "table.mean" not in str(task.check(centre)._repr_mimebundle_())
+    assert task.check(task.reference)
+    assert standing()["solutions_read"] == 0
+    assert "return table - table.mean(0)" in repr(task.solution())
+
+
+def test_a_failure_to_save_progress_does_not_cost_the_verdict(task, workspace):
+    (workspace / "progress.jsonl").unlink()
+    (workspace / "progress.jsonl").mkdir()
+    verdict = task.check(task.reference)
+    assert verdict.passed
+    assert "not saved" in repr(verdict)
+
+
+def test_the_course_folder_gets_no_progress(course, monkeypatch):
+    monkeypatch.chdir(course)
+    before = sorted(course.rglob("*"))
+    assert exercise("first").check(exercise("first").reference)
+    assert sorted(course.rglob("*")) == before
+
+
+def test_mistakes_are_explained(task):
+    with pytest.raises(UserError, match="Did you mean 'first'"):
+        exercise("frist")
+    with pytest.raises(UserError, match="no brackets"):
+        task.check(3)
+
+
+def test_only_the_first_answer_to_a_prediction_counts(task, standing):
+    question = predict(QUESTION, ["Four", "Three"], answer="Three", why="It is what is left.")
+    assert "what is left" not in repr(question)
+    assert "You chose A. It is B" in repr(question.choose("A"))
+    assert "Yes" in repr(question.choose("Three"))
+    assert (standing()["predictions"], standing()["missed_predictions"]) == (1, 1)
+
+
+def test_a_predictions_code_is_folded_in_the_workspace(workspace):
+    notebook = json.loads((workspace / "01_first.ipynb").read_text(encoding="utf-8"))
+    assert cell_with(notebook, "answer=")["metadata"]["jupyter"] == {"source_hidden": True}
+
+
+def test_an_answer_may_be_an_index_and_must_exist():
+    assert "Yes" in repr(predict("?", ["a", "<b>"], answer=1).choose("<b>"))
+    assert "&lt;b&gt;" in predict("?", ["a", "<b>"], answer=1).html()
+    with pytest.raises(UserError, match="not among the options"):
+        predict("?", ["a", "b"], answer="c")
