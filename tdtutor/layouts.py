@@ -50,19 +50,25 @@ def lineup_of(entries: Iterable[object], labels: Sequence[str] | None = None) ->
     groups: dict[object, tuple[_Walk, list[int]]] = {}
     total = 0
     walked: dict[object, list[int]] = {}
+    previous: object = None
+    alike: list[int] | None = None
     tensor = getattr(sys.modules.get("torch"), "Tensor", None)
     tensordict = getattr(sys.modules.get("tensordict"), "TensorDict", None)
     for index, entry in enumerate(entries):
         total += 1
         outline = None if labels else _outline(entry, tensor, tensordict)
-        if outline is not None and (alike := walked.get(outline)):
+        if outline != previous:  # comparing is cheaper than hashing, and neighbours often agree
+            previous, alike = outline, None if outline is None else walked.get(outline)
+        if alike:
             alike.append(index)
             continue
         walk = _Walk(previews=False)
         walk.visit(entry, (), 0)
         key = index if labels else (frozenset(walk.rows), tuple(walk.mismatches))
-        walked[outline] = groups.setdefault(key, (walk, []))[1]
-        walked[outline].append(index)
+        members = groups.setdefault(key, (walk, []))[1]
+        members.append(index)
+        if outline is not None:
+            alike = walked[outline] = members
     columns = tuple(
         Column(tuple(at), _layout(walk.rows, walk.mismatches), labels[at[0]] if labels else "")
         for walk, at in groups.values()
@@ -81,8 +87,11 @@ def _outline(value: Any, tensor: Any, tensordict: Any, depth: int = 0) -> object
     for key, child in value.items():
         if type(key) is not str:
             return None
-        if type(child) is tensor and not child.is_nested:
-            parts += (key, child.shape, child.dtype, child.is_cpu or child.device)
+        if type(child) is tensor:
+            try:
+                parts += (key, child.shape, child.dtype, child.is_cpu or child.device)
+            except RuntimeError:  # a nested tensor has no shape
+                return None
         elif (inner := _outline(child, tensor, tensordict, depth + 1)) is not None:
             parts += (key, inner)
         else:

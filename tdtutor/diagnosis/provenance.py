@@ -27,9 +27,9 @@ class Name:
 def name_of(scene: Scene, value: Any, node: ast.AST | None = None, fallback: str = "") -> Name:
     """`node` is the user's own expression for the value, where the failing line has one."""
     path = key_holding(scene, value)
-    variables = [name for name, held in _named_values(scene) if held is value]
-    if not _has_identity(value):
-        variables = []
+    # Attributes are searched only for a value that the user's line does not name.
+    named = _named_values(scene, depth=3 if node is None else 0) if _has_identity(value) else ()
+    variables = [name for name, held in named if held is value]
     if node is None or isinstance(node, ast.Constant):
         written = variables[0] if variables else _argument_for(scene, value)
     else:
@@ -87,11 +87,11 @@ def _containers(scene: Scene) -> Iterator[Any]:
                 yield held
 
 
-def _named_values(scene: Scene) -> Iterator[tuple[str, Any]]:
+def _named_values(scene: Scene, depth: int) -> Iterator[tuple[str, Any]]:
     """The user's variables, innermost first, then the attributes of their objects."""
     named = [pair for frame in scene.user_frames for pair in frame.variables.items()]
     yield from named
-    for _ in range(3):
+    for _ in range(depth):
         named = list(islice(_attributes(named), _MOST_SEARCHED))
         yield from named
 
