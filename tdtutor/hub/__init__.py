@@ -1,0 +1,1 @@
+"""What `hub/jupyterhub_config.py` adds to JupyterHub. Linux only."""
