@@ -60,7 +60,7 @@ def same(actual: Any, expected: Any, name: str = "result", tolerance: float = TO
     wanted, got = _kind(expected), _kind(actual)
     if wanted != got:
         raise WrongAnswer(f"`{name}` is {got}, but should be {wanted}.")
-    family = family_of(type(expected))  # type: ignore[arg-type]
+    family = family_of(expected)
     if wanted in ("a tensor", "a numpy array"):
         return _same_numbers(actual, expected, name, tolerance)
     if hasattr(expected, "batch_size") and actual.batch_size != expected.batch_size:
@@ -84,7 +84,7 @@ def same(actual: Any, expected: Any, name: str = "result", tolerance: float = TO
 
 
 def _kind(value: Any) -> str:
-    family = family_of(type(value))  # type: ignore[arg-type]
+    family = family_of(value)
     if family == "tensor":
         return "a nested tensor" if value.is_nested else "a tensor"
     if isinstance(value, bool):

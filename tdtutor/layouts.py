@@ -101,11 +101,16 @@ def _outline(value: Any, tensor: Any, tensordict: Any, depth: int = 0) -> object
 
 def holds_data(value: object) -> bool:
     """Whether this is a tensor, array, spec or container, as opposed to a plain Python value."""
-    return family_of(type(value)) not in ("object", "sequence")
+    return family_of(value) not in ("object", "sequence")
+
+
+def family_of(value: object) -> str:
+    cls: type = type(value)
+    return _family(cls)
 
 
 @lru_cache(maxsize=512)
-def family_of(cls: type) -> str:
+def _family(cls: type) -> str:
     for module, name, family in _FAMILIES:
         base = getattr(sys.modules.get(module), name, None)
         if base is not None and issubclass(cls, base):
@@ -147,7 +152,7 @@ class _Walk:
         self.ancestors: set[int] = set()
 
     def visit(self, value: Any, path: KeyPath, dims: int) -> None:
-        family = family_of(type(value))  # type: ignore[arg-type]
+        family = family_of(value)
         if family == "tensor" and not value.is_nested:
             try:
                 shape = tuple(value.shape)
@@ -238,7 +243,7 @@ class _Walk:
         self._group(value, path, None, dict.items(value.data))
 
     def _sequence(self, value: Any, path: KeyPath, dims: int) -> None:
-        items = list((tuple if isinstance(value, tuple) else list).__iter__(value))  # type: ignore
+        items = list((tuple if isinstance(value, tuple) else list).__iter__(value))
         if isinstance(value, tuple):
             names = getattr(type(value), "_fields", range(len(items)))
             self._group(value, path, None, zip(names, items, strict=False))

@@ -76,7 +76,7 @@ def failure(error: BaseException) -> Outcome:
 def _succeeded(result: object) -> Outcome:
     if isinstance(result, Drawing):
         return Outcome("ok", "", picture=result.picture)
-    is_batch = family_of(type(result)) in ("tensordict", "tensorclass", "lazy")  # type: ignore
+    is_batch = family_of(result) in ("tensordict", "tensorclass", "lazy")
     try:
         text = "" if result is None else summary_of(result)
     except Exception:  # the run succeeded, even if its result's repr does not

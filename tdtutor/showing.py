@@ -11,7 +11,7 @@ def show(value: object) -> Drawing:
     anomalies come first. The `repr` of the result is its text view.
     """
     if isinstance(value, list | tuple) and not hasattr(value, "_fields"):
-        entries_hold_data = (holds_data(e) or family_of(type(e)) == "sequence" for e in value)
+        entries_hold_data = (holds_data(e) or family_of(e) == "sequence" for e in value)
         if not value or any(entries_hold_data):
             return Drawing(lineup_of(value))
     return Drawing(layout_of(value))

@@ -45,7 +45,7 @@ def _class_source(cls: type) -> str:
             if not isinstance(node, ast.ClassDef) or node.name != cls.__name__:
                 continue
             if node.lineno <= code.co_firstlineno <= (node.end_lineno or 0):
-                first = min(part.lineno for part in (node, *node.decorator_list))
+                first = min([node.lineno, *(part.lineno for part in node.decorator_list)])
                 return textwrap.dedent("".join(lines[first - 1 : node.end_lineno])).rstrip()
     return textwrap.dedent(inspect.getsource(cls)).rstrip()
 

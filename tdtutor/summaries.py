@@ -44,7 +44,7 @@ def _text(value: Any, ancestors: tuple[int, ...]) -> str:
     if id(value) in ancestors or len(ancestors) > DEEPEST:
         return "…"
     inside = (*ancestors, id(value))
-    family = family_of(type(value))  # type: ignore[arg-type]
+    family = family_of(value)
     if isinstance(value, float):
         return _number(value)
     if family == "tensor":

@@ -16,7 +16,7 @@ from tdtutor.errors import UserError
 def local_links(page: BeautifulSoup) -> Iterator[tuple[Any, str]]:
     """Each element that points at a file and not at the web, with the attribute that does."""
     for attribute in ("href", "src"):
-        for element in page.find_all(attrs={attribute: True}):
+        for element in page.select(f"[{attribute}]"):
             is_own_anchor = "anchor-link" in element.get_attribute_list("class")
             parts = urlsplit(str(element[attribute]))
             if not (is_own_anchor or parts.scheme or parts.netloc):

@@ -49,7 +49,7 @@ def code_cells(notebook: Notebook) -> list[Cell]:
 
 
 def without_outputs(notebook: Notebook) -> Notebook:
-    cleared = {"outputs": [], "execution_count": None}
+    cleared: Cell = {"outputs": [], "execution_count": None}
     cells = [cell | cleared if cell["cell_type"] == "code" else cell for cell in notebook["cells"]]
     return notebook | {"cells": cells}
 
