@@ -1,0 +1,141 @@
+import torch
+from tensordict import TensorDict
+from torchrl.collectors import Collector
+from torchrl.data import Composite, Unbounded
+from torchrl.envs import EnvBase
+
+from tdtutor.checking import case, same, unchanged
+
+HINTS = [
+    "Set the failing entry against the length of the day. Is it near the end of a day, or at the "
+    "start of the next? Mend one cause, and the message moves to the other.",
+    "A slice that runs past the end of a tensor comes back short. And what shape does `stored` "
+    "have on the second morning?",
+    "Add `horizon` zeros to the end of `sun` before you slice it, and set `stored` to "
+    "`torch.zeros([])` in `_reset`.",
+]
+
+DEBRIEF = (
+    "One leaf shrank as the day ran out, and the other changed shape only on the second morning. "
+    "Three steps from a fresh start reach neither. Setting all of an episode's state in `_reset` "
+    "makes every episode start like the first, even after one that was cut short."
+)
+
+
+class Solar(EnvBase):
+    def __init__(self, sun, horizon):
+        super().__init__()
+        self.sun, self.horizon = sun, horizon
+        self.observation_spec = Composite(forecast=Unbounded([horizon]), stored=Unbounded([]))
+        self.action_spec = Unbounded([1])
+        self.reward_spec = Unbounded([1])
+
+    def observe(self):
+        padded = torch.cat([self.sun, torch.zeros(self.horizon)])
+        forecast = padded[self.hour : self.hour + self.horizon]
+        return TensorDict(forecast=forecast, stored=self.stored)
+
+    def _reset(self, tensordict):
+        self.hour, self.stored = 0, torch.zeros([])
+        return self.observe()
+
+    def _step(self, tensordict):
+        self.stored = self.stored + self.sun[self.hour]
+        self.hour += 1
+        done = torch.tensor([self.hour == len(self.sun)])
+        result = self.observe().update({"reward": torch.zeros(1), "done": done})
+        if done:  # sell the day's energy
+            result["reward"] = self.stored.reshape(1)
+        return result
+
+    def _set_seed(self, seed):
+        pass
+
+
+SOLUTION = Solar
+
+
+def _collect(env, frames):
+    return next(iter(Collector(env, frames_per_batch=frames, total_frames=frames)))
+
+
+def check(answer):
+    keys = ["forecast", "stored", ("next", "forecast"), ("next", "stored")]
+    keys += [("next", "reward"), ("next", "done")]
+    for hours, horizon in [(8, 3), (5, 1), (4, 4), (2, 5), (1, 2)]:
+        sun, frames = torch.randperm(hours) + 1.5, 2 * hours + 2
+        right = Solar(sun.clone(), horizon)
+        expected = _collect(right, frames)
+        label = f"days of {hours} hours with a horizon of {horizon}"
+        with case(f"{frames} frames from {label}", sun=sun), unchanged(sun=sun):
+            env = answer(sun, horizon)
+            for key in ("forecast", "stored"):
+                declared = env.observation_spec[key].zero()
+                same(declared, right.observation_spec[key].zero(), f"observation_spec[{key!r}]")
+            batch = _collect(env, frames)
+            for key in keys:
+                same(batch[key], expected[key], f"batch[{key!r}]")
+        with case(f"a reset after one step, on {label}", sun=sun):
+            env.rollout(1)
+            morning = env.reset()
+            for key in ("forecast", "stored"):
+                same(morning[key], expected[0][key], f"env.reset()[{key!r}]")
+
+
+class ShortForecast(Solar):
+    def observe(self):
+        return super().observe().set("forecast", self.sun[self.hour : self.hour + self.horizon])
+
+
+class ForecastWrapsAround(Solar):
+    def observe(self):
+        hours = (self.hour + torch.arange(self.horizon)) % len(self.sun)
+        return super().observe().set("forecast", self.sun[hours])
+
+
+class PadsInFront(Solar):
+    def observe(self):
+        left = self.sun[self.hour : self.hour + self.horizon]
+        forecast = torch.cat([torch.zeros(self.horizon - len(left)), left])
+        return super().observe().set("forecast", forecast)
+
+
+class EndsTheDayEarly(Solar):
+    def _step(self, tensordict):
+        done = torch.tensor([self.hour + 1 + self.horizon >= len(self.sun)])
+        return super()._step(tensordict).set("done", done)
+
+
+class OddSecondMorning(Solar):
+    def _reset(self, tensordict):
+        self.stored = torch.zeros([1] if hasattr(self, "hour") else [])
+        self.hour = 0
+        return self.observe()
+
+
+class WidensTheSpec(Solar):
+    def __init__(self, sun, horizon):
+        super().__init__(sun, horizon)
+        self.observation_spec = Composite(forecast=Unbounded([horizon]), stored=Unbounded([1]))
+
+    def observe(self):
+        return super().observe().set("stored", self.stored.reshape(1))
+
+
+class EmptiesOnlyAtNight(Solar):
+    def _reset(self, tensordict):
+        if getattr(self, "hour", 0) in (0, len(self.sun)):
+            self.stored = torch.zeros([])
+        self.hour = 0
+        return self.observe()
+
+
+WRONG = [
+    ShortForecast,
+    ForecastWrapsAround,
+    PadsInFront,
+    EndsTheDayEarly,
+    OddSecondMorning,
+    WidensTheSpec,
+    EmptiesOnlyAtNight,
+]
