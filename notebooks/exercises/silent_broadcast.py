@@ -1,0 +1,92 @@
+import statistics
+
+import torch
+
+from tdtutor.checking import case, same, unchanged
+
+HINTS = [
+    "Shapes line up from the right. Which axis of `[shops, days]` does `price` meet?",
+    "`price.unsqueeze(-1)` is `[shops, 1]`, and stretches over the days. "
+    "Now think of a single day: what does `squeeze()` leave of `[shops, 1, 1]`?",
+    "Use `squeeze(-1)`. And `std` over one day is NaN, so return `torch.zeros_like(price)` "
+    "as the spread in that case.",
+]
+
+DEBRIEF = (
+    "Three bugs, and each needed its own sizes to show. With as many shops as days, the prices "
+    "went to the days and nothing raised. With one day, `squeeze()` made a table of shops against "
+    "shops, and `std` gave NaN. So test with a different size on each axis, and then with 1."
+)
+
+
+def misses(forecast, sold, price):
+    cost = (forecast.squeeze(-1) - sold).abs() * price.unsqueeze(-1)
+    spread = cost.std(-1) if cost.shape[-1] > 1 else torch.zeros_like(price)
+    return cost, spread
+
+
+SOLUTION = misses
+
+
+def check(answer):
+    for shops, days in [(3, 3), (2, 5), (4, 2), (1, 4), (3, 1), (1, 1)]:
+        sold = 20.0 + torch.arange(shops * days).reshape(shops, days)
+        off_by = [[(3 * s + d * d) % 7 - 2 for d in range(days)] for s in range(shops)]
+        forecast = (sold + torch.tensor(off_by)).unsqueeze(-1)
+        price = 1.5 + torch.arange(shops)
+        cost = [[abs(loaves) * (1.5 + s) for loaves in row] for s, row in enumerate(off_by)]
+        spread = [statistics.stdev(row) if days > 1 else 0.0 for row in cost]
+        inputs = {"forecast": forecast, "sold": sold, "price": price}
+        with case(f"shops = {shops}, days = {days}", **inputs), unchanged(**inputs):
+            result = answer(forecast, sold, price)
+            is_pair = isinstance(result, tuple | list) and len(result) == 2
+            assert is_pair, "Return two tensors: `cost, spread`."
+            same(result[0], torch.tensor(cost), "cost")
+            same(result[1], torch.tensor(spread), "spread")
+
+
+def keep_the_bare_squeeze(forecast, sold, price):
+    cost = (forecast.squeeze() - sold).abs() * price[:, None]
+    return cost, cost.std(-1).nan_to_num()
+
+
+def guess_the_axis_from_its_size(forecast, sold, price):
+    loaves = (forecast[..., 0] - sold).abs()
+    cost = loaves * (price if len(price) == loaves.shape[-1] else price[:, None])
+    return cost, cost.std(-1).nan_to_num()
+
+
+def guard_with_a_small_constant(forecast, sold, price):
+    cost, _ = misses(forecast, sold, price)
+    return cost, cost.std(-1) + 1e-8
+
+
+def change_the_kind_of_std(forecast, sold, price):
+    cost, _ = misses(forecast, sold, price)
+    return cost, cost.std(-1, correction=0)
+
+
+def guard_the_wrong_axis(forecast, sold, price):
+    cost, _ = misses(forecast, sold, price)
+    return cost, cost.std(-1) if len(cost) > 1 else torch.zeros_like(price)
+
+
+def return_a_single_zero(forecast, sold, price):
+    cost, spread = misses(forecast, sold, price)
+    return cost, spread if cost.shape[-1] > 1 else torch.tensor(0.0)
+
+
+def reshape_in_place(forecast, sold, price):
+    cost = (forecast.squeeze_(-1) - sold).abs() * price[:, None]
+    return cost, cost.std(-1).nan_to_num()
+
+
+WRONG = [
+    keep_the_bare_squeeze,
+    guess_the_axis_from_its_size,
+    guard_with_a_small_constant,
+    change_the_kind_of_std,
+    guard_the_wrong_axis,
+    return_a_single_zero,
+    reshape_in_place,
+]
