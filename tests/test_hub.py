@@ -196,6 +196,8 @@ def test_the_hub_refuses_to_start_where_learners_would_fail(site, team_course):
     assert str(team_course.folder / "exercises") in refusal()
     team_course.folder.chmod(0o700)
     assert "Learners must be able to read" in refusal()
+    (team_course.folder / LESSON).unlink()
+    assert f"{LESSON} is missing" in (message := refusal()) and "able to read" not in message
 
 
 def test_adding_learners_changes_nothing_when_a_name_is_bad(site):

@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 from tdtutor.course.delivery import course_files
+from tdtutor.course.notebooks import read_notebook
 from tdtutor.errors import UserError
 from tdtutor.hub.settings import Settings
 from tdtutor.hub.workspaces import prepare
@@ -61,13 +62,17 @@ def _own_folder(folder: Path, mode: int) -> None:
 
 def _rehearse(settings: Settings, group_id: int) -> None:
     """Prepare a throwaway workspace as an account that has only the learners' group."""
+    # Root reads the course first, so that a fault in it is not blamed on permissions.
+    files = list(course_files(settings.course))
+    for notebook in settings.course.notebooks:
+        read_notebook(settings.course.folder / notebook)
     nobody = pwd.getpwnam("nobody")
     with tempfile.TemporaryDirectory(prefix=".rehearsal-", dir=settings.workspaces) as name:
         folder = Path(name)
         os.chown(folder, nobody.pw_uid, nobody.pw_gid)
         try:
             prepare(settings, folder, nobody, [group_id])
-            for file in course_files(settings.course):
+            for file in files:
                 if not (folder / file).exists():  # a folder that cannot be listed raises nothing
                     raise UserError(f"{settings.course.folder / file} cannot be read.")
         except UserError as error:
