@@ -6,12 +6,15 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
+from tdtutor.diagnosis.costs import allowance
 from tdtutor.diagnosis.frames import source_line
 from tdtutor.diagnosis.values import type_name
 from tdtutor.records import Finding
 from tdtutor.render.findings import Findings
 
 __all__ = ["diagnose"]
+
+_MOST_MEMBERS = 10  # of an exception group
 
 
 def diagnose(error: BaseException | None = None) -> Findings:
@@ -58,14 +61,15 @@ def _findings(error: BaseException) -> list[Finding]:
                     return [replace(each, line=line) for each in found]
     if issubclass(type(error), BaseExceptionGroup):
         members = vars(BaseExceptionGroup)["exceptions"].__get__(error)
-        return [each for member in members for each in _findings(member)]
+        return [each for member in members[:_MOST_MEMBERS] for each in _findings(member)]
     return []
 
 
 @contextmanager
 def _leaving_no_trace() -> Iterator[None]:
-    """Keep warnings in, and keep the user's tensor subclasses, modes and hooks from running."""
+    """Bound the work, keep warnings in, and keep tensor subclasses and modes from running."""
     with ExitStack() as stack:
+        stack.enter_context(allowance())
         stack.enter_context(warnings.catch_warnings(action="ignore"))
         if numpy := sys.modules.get("numpy"):
             stack.enter_context(numpy.errstate(all="ignore"))

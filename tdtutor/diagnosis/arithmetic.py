@@ -1,14 +1,15 @@
 """Shape arithmetic: broadcasting and indexing, without the data."""
 
-import sys
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
 
-from tdtutor.diagnosis.evaluating import is_inert
+from tdtutor.diagnosis.costs import is_inert, size_of, spend
 from tdtutor.diagnosis.values import UNKNOWN, Shape, dtype_of, is_array, shape_of
 from tdtutor.diagnosis.wording import count
 from tdtutor.mismatches import shape_text
+
+_MOST_SCANNED = 20_000_000  # a scan allocates nothing
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,24 +31,18 @@ def clashing_sizes(first: Shape, second: Shape) -> tuple[int, ...]:
     return next((pair for pair in pairs if pair[0] != pair[1] and 1 not in pair), ())
 
 
-def indexed_shape(shape: Shape, index: Any) -> Shape | None:
-    if not is_inert(index):
-        return None
-    try:
-        return tuple(sys.modules["torch"].zeros((), device="cpu").expand(shape)[index].shape)
-    except (IndexError, RuntimeError, TypeError):
-        return None
-
-
 def span_of(indices: Any) -> tuple[int, int] | None:
     """The least and the greatest of some whole numbers."""
     if type(indices) is int:
         return indices, indices
+    if not is_inert(indices, _MOST_SCANNED):
+        return None
     if type(indices) in (list, range):
         is_whole = len(indices) > 0 and all(type(index) is int for index in indices)
         return (min(indices), max(indices)) if is_whole else None
-    if not is_inert(indices) or "int" not in dtype_of(indices) or 0 in (shape_of(indices) or ()):
+    if "int" not in dtype_of(indices) or 0 in (shape_of(indices) or ()):
         return None
+    spend(size_of(indices) // 4)
     return int(indices.min()), int(indices.max())
 
 

@@ -6,20 +6,19 @@ The operands of a failed operation are often temporaries, such as `x.mean(1)`, a
 import ast
 import builtins
 import operator
-import sys
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from itertools import islice
-from math import prod
+from math import inf
 from typing import Any
 
-from tdtutor.diagnosis import values
-from tdtutor.diagnosis.values import UNKNOWN, is_a, is_array, items_of, shape_of
+from tdtutor.diagnosis import recomputing, values
+from tdtutor.diagnosis.costs import PYTHON_STEP, TooCostly, is_inert, spend
+from tdtutor.diagnosis.stand_ins import hollow
+from tdtutor.diagnosis.values import MOST_ITEMS, UNKNOWN, is_a, is_array, items_of, shape_of
 
 Scope = Mapping[str, Any]
 
-MOST_ITEMS = 100_000
-MOST_ELEMENTS = 20_000_000
 OPERATORS: dict[type, Any] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -41,21 +40,6 @@ OPERATORS: dict[type, Any] = {
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
 }
-_PURE_NAMES = """
-    abs all any arange argmax argmin argsort array as_tensor asarray astype bmm bool cat chunk clamp
-    clip clone concat concatenate contiguous copy cos cpu cumsum detach dim double exp expand
-    expand_as expand_dims eye flatten flip float from_numpy full full_like gather half int item
-    linspace log log_softmax logical_not long masked_fill matmul max maximum mean min minimum mm
-    movedim new_ones new_zeros nonzero norm numel numpy one_hot ones ones_like permute pow relu
-    repeat repeat_interleave reshape sigmoid sin size softmax split sqrt square squeeze stack std
-    sum t tanh tensor to tolist transpose type unbind unflatten unsqueeze var view view_as where
-    zeros zeros_like
-"""
-_PURE = frozenset(_PURE_NAMES.split())
-# Zeros stand in for what is drawn at random, or left unset: only the layout matters.
-_ZERO_FILLED = {"rand": "zeros", "randn": "zeros", "empty": "zeros"}
-_ZERO_FILLED |= {f"{name}_like": "zeros_like" for name in _ZERO_FILLED}
-_SCALARS = (bool, int, float, str, type(None), type(...))
 _KEEPS_SHAPE = ("ReLU", "Tanh", "Sigmoid", "GELU", "ELU", "SiLU", "Dropout", "LayerNorm", "Softmax")
 
 
@@ -67,34 +51,12 @@ def evaluate(node: ast.AST, scope: Scope) -> Any:
         return UNKNOWN
 
 
-def is_inert(value: Any) -> bool:
-    """Whether a library can be handed this value without reaching any of the user's code."""
-    cls = type(value)
-    if cls in _SCALARS or cls is range:
-        return True
-    if cls is slice:
-        return all(map(is_inert, (value.start, value.stop, value.step)))
-    if cls is type:
-        return value in (int, float, bool) or values.package_of(value) == "numpy"
-    if cls in (list, tuple):
-        return len(value) <= MOST_ITEMS and all(map(is_inert, value))
-    if values.package_of(cls) not in ("torch", "numpy", "tensordict"):
-        return False
-    if is_array(value):
-        shape = shape_of(value)
-        is_small = shape is not None and prod(shape) <= MOST_ELEMENTS
-        return is_small and values.dtype_of(value) != "object"
-    return is_a(value, "generic", "dtype", "device", "Size") or (
-        is_a(value, "tuple") and is_inert(items_of(value))
-    )
-
-
-def bindings(generators: list[ast.comprehension], scope: Scope) -> Iterator[Scope]:
-    """The scope of each round of a comprehension. None at all if any part of it is unknown."""
+def bindings(generators: list[ast.comprehension], scope: Scope, most: int) -> list[Scope]:
+    """The scopes of a comprehension's first rounds. None at all if any part of it is unknown."""
     try:
-        return iter(list(islice(_bindings(generators, scope), MOST_ITEMS)))
+        return list(islice(_bindings(generators, scope), most))
     except Exception:
-        return iter(())
+        return []
 
 
 def _bindings(generators: list[ast.comprehension], scope: Scope) -> Iterator[Scope]:
@@ -102,6 +64,7 @@ def _bindings(generators: list[ast.comprehension], scope: Scope) -> Iterator[Sco
         yield scope
         return
     for item in _iterate(_evaluate(generators[0].iter, scope)):
+        spend(PYTHON_STEP)
         inner = ChainMap(_bind(generators[0].target, item), scope)  # type: ignore[arg-type]
         if all(_known(_evaluate(test, inner)) for test in generators[0].ifs):
             yield from _bindings(generators[1:], inner)
@@ -123,12 +86,17 @@ def _known(value: Any) -> Any:
 
 def _iterate(value: Any) -> list[Any]:
     if is_a(value, "dict") and _is_stock(value, "__iter__"):
-        return list(dict.keys(value))
+        return _few(dict.keys(value))
     if (items := items_of(value)) is not None and _is_stock(value, "__iter__"):
         return items
-    if len(_known(value)) > MOST_ITEMS:
-        raise LookupError
-    return list(value)
+    return _few(value if type(value) is range or is_inert(value, inf) else None)
+
+
+def _few(items: Any) -> list[Any]:
+    if len(items) > MOST_ITEMS:
+        raise TooCostly
+    spend(100 * len(items))
+    return list(items)
 
 
 def _is_stock(value: object, method: str) -> bool:
@@ -143,7 +111,7 @@ def _spread(nodes: list[ast.expr], scope: Scope) -> list[Any]:
     items = []
     for node in nodes:
         if isinstance(node, ast.Starred):
-            items += _iterate(_evaluate(node.value, scope))
+            items += _few(_iterate(_evaluate(node.value, scope)))
         else:
             items.append(evaluate(node, scope))
     return items
@@ -169,12 +137,11 @@ def _evaluate(node: ast.AST, scope: Scope) -> Any:
             pairs = zip(keys, items, strict=True)
             return {_known(_evaluate(k, scope)): evaluate(v, scope) for k, v in pairs if k}
         case ast.ListComp(elt=item) | ast.GeneratorExp(elt=item):
-            rounds = islice(_bindings(node.generators, scope), MOST_ITEMS)
-            return [evaluate(item, inner) for inner in rounds]
+            return [evaluate(item, inner) for inner in _bindings(node.generators, scope)]
         case ast.IfExp(test=test, body=body, orelse=otherwise):
             return _evaluate(body if _known(_evaluate(test, scope)) else otherwise, scope)
         case ast.UnaryOp(op=op, operand=operand):
-            return OPERATORS[type(op)](_known(_evaluate(operand, scope)))
+            return _operate(type(op), [_evaluate(operand, scope)])
         case ast.Compare(left=left, ops=[ast.Is() | ast.IsNot() as op], comparators=[right]):
             pair = _evaluate(left, scope), _evaluate(right, scope)
             if pair[0] is UNKNOWN or pair[1] is UNKNOWN:
@@ -182,10 +149,17 @@ def _evaluate(node: ast.AST, scope: Scope) -> Any:
             return (pair[0] is pair[1]) == isinstance(op, ast.Is)
         case ast.BinOp() | ast.Compare(ops=[_]):
             sign, left, right = binary_parts(node)
-            return OPERATORS[sign](_known(_evaluate(left, scope)), _known(_evaluate(right, scope)))
+            return _operate(sign, [_evaluate(left, scope), _evaluate(right, scope)])
         case ast.Call():
             return _call(node, scope)
     return UNKNOWN
+
+
+def _operate(sign: type, operands: list[Any]) -> Any:
+    function = OPERATORS[sign]
+    if sign is not ast.Pow and all(type(each) in (int, float) for each in operands):
+        return function(*operands)
+    return recomputing.apply(function.__name__, function, operands, {})
 
 
 def binary_parts(node: ast.BinOp | ast.Compare | ast.AugAssign) -> tuple[type, ast.expr, ast.expr]:
@@ -198,7 +172,7 @@ def binary_parts(node: ast.BinOp | ast.Compare | ast.AugAssign) -> tuple[type, a
 
 def _subscript(owner: Any, index: Any) -> Any:
     if is_array(owner):
-        return _known(owner)[_known(index)]
+        return recomputing.select(owner, index)
     if not _is_stock(owner, "__getitem__"):
         return UNKNOWN
     if (items := owner if type(owner) in (list, tuple) else items_of(owner)) is not None:
@@ -206,7 +180,7 @@ def _subscript(owner: Any, index: Any) -> Any:
     if is_a(owner, "Sequential", "ModuleList"):
         return list(values.state_of(owner)["_modules"].values())[_known(index)]
     if is_a(owner, "dict"):
-        return values.children_of(owner)[_known(index)]
+        return dict.get(owner, index, UNKNOWN) if values.is_plain_key(index) else UNKNOWN
     for key in values.as_path(index) or [None]:
         child = values.children_of(owner)[key]
         owner = UNKNOWN if values.lazy_members(owner) else child
@@ -218,12 +192,12 @@ def _call(call: ast.Call, scope: Scope) -> Any:
     keywords = {keyword.arg or "": evaluate(keyword.value, scope) for keyword in call.keywords}
     if isinstance(call.func, ast.Attribute):
         owner, name = evaluate(call.func.value, scope), call.func.attr
-        if is_array(owner) or (is_a(owner, "module") and _is_numeric_module(owner)):
-            return _call_library(owner, name, arguments, keywords)
+        if is_array(owner) or (is_a(owner, "module") and recomputing.is_numeric_module(owner)):
+            return recomputing.call_library(owner, name, arguments, keywords)
         if name == "get" and _is_stock(owner, "get"):
             return _subscript(owner, arguments[0])
         if name in ("keys", "values", "items") and is_a(owner, "dict") and _is_stock(owner, name):
-            return list(getattr(dict, name)(owner))
+            return _few(getattr(dict, name)(owner))
     function = _evaluate(call.func, scope)
     if is_a(function, "Module"):
         return _layer_output(function, *arguments)
@@ -231,41 +205,16 @@ def _call(call: ast.Call, scope: Scope) -> Any:
         shape = shape_of(arguments[0])
         return shape[0] if shape else len(_iterate(arguments[0]))
     if function is list or function is tuple:
-        return function(_iterate(*arguments))
+        return function(_few(_iterate(*arguments)))
     if function is zip:
-        return list(zip(*map(_iterate, arguments), strict=False))
+        return list(zip(*(_few(_iterate(each)) for each in arguments), strict=False))
     if function is enumerate and not keywords:
-        return list(enumerate(_iterate(*arguments)))
-    if any(function is pure for pure in (range, int, float, min, max, abs, slice)):
-        return function(*_known(arguments))
+        return list(enumerate(_few(_iterate(*arguments))))
+    if function is abs:
+        return recomputing.apply("abs", abs, arguments, {})
+    if any(function is pure for pure in (range, int, float, min, max, slice)):
+        return function(*arguments) if is_inert(arguments, 100) and not keywords else UNKNOWN
     return UNKNOWN
-
-
-def _is_numeric_module(module: Any) -> bool:
-    return any(module is sys.modules.get(n) for n in ("torch", "torch.nn.functional", "numpy"))
-
-
-def _call_library(owner: Any, name: str, arguments: list[Any], keywords: dict[str, Any]) -> Any:
-    if is_a(owner, "module"):
-        if name in ("randint", "randperm"):
-            return owner.zeros(_known(keywords.get("size", arguments[-1])), dtype=owner.int64)
-        name = _ZERO_FILLED.get(name, name)
-    elif name in values.state_of(_known(owner)):
-        return UNKNOWN
-    if name not in _PURE or keywords.keys() & {"out", "inplace"}:
-        return UNKNOWN
-    _known(list(keywords.values()))
-    _known(arguments)
-    if is_a(owner, "ndarray") or owner is sys.modules.get("numpy"):
-        arguments = [_read_only(each) for each in arguments]  # numpy takes `out` by position too
-    return getattr(owner, name)(*arguments, **keywords)
-
-
-def _read_only(value: Any) -> Any:
-    if is_a(value, "ndarray"):
-        value = value.view()
-        value.flags.writeable = False
-    return value
 
 
 def _layer_output(layer: Any, tensor: Any) -> Any:
@@ -283,4 +232,4 @@ def _layer_output(layer: Any, tensor: Any) -> Any:
         shape, tensor = (*shape, state["embedding_dim"]), state["_parameters"]["weight"]
     elif name not in _KEEPS_SHAPE:
         return UNKNOWN
-    return _known(tensor).new_zeros(()).expand(shape)
+    return hollow(tensor, shape) if is_inert(tensor, inf) else UNKNOWN

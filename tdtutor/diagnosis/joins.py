@@ -41,8 +41,16 @@ class Join:
     path: KeyPath = ()  # where the entries sit in something larger
 
 
-def joins_of(scene: Scene) -> Iterator[Join]:
+def joins_of(scene: Scene) -> list[Join]:
     """Outermost first, since the whole entries give the full key path."""
+    return scene.once(_all_joins)
+
+
+def _all_joins(scene: Scene) -> list[Join]:
+    return list(_joins(scene))
+
+
+def _joins(scene: Scene) -> Iterator[Join]:
     for frame in scene.tail:
         if members := values.lazy_members(frame.owner):
             if frame.package == "tensordict":
@@ -70,7 +78,7 @@ def _join_called_by(frame: Frame) -> Join | None:
     entries = items_of(first.value)
     if values.dtype_of(first.value) == "object" and len(shape_of(first.value) or ()) == 1:
         entries = list(sys.modules["numpy"].ndarray.tolist(first.value))
-    if entries is None or any(entry is UNKNOWN for entry in entries):
+    if entries is None or id(UNKNOWN) in map(id, entries):
         return None
     position = 9 if operation.name in PADS else 1
     axis = operation.operand(position, "dim", "axis", "pad_dim").value

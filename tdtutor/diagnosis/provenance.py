@@ -15,7 +15,7 @@ from tdtutor.records import KeyPath, as_key
 
 _PLAIN_ROLES = {"input", "target", "weight", "bias", "index", "mask", "value", "hidden state"}
 _PLAIN_ROLES |= {"action", "reward", "done", "terminated", "advantage", "observation", "data"}
-_MOST_SEARCHED = 2_000  # values below one variable
+_MOST_SEARCHED = 2_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,17 +59,12 @@ def key_holding(scene: Scene, value: object) -> KeyPath:
     """The fullest key under which some container in the frames holds this value, or its memory."""
     if not _has_identity(value):
         return ()
-    same: list[KeyPath] = []
-    sharing: list[KeyPath] = []
-    starting: list[KeyPath] = []
-    for container in _containers(scene):
-        for path, held in islice(values.walk(container), _MOST_SEARCHED):
-            if held is value:
-                same.append(path)
-            elif is_array(value) and values.shares_memory(value, held):
-                sharing.append(path)
-                if values.offset_of(value) == values.offset_of(held):
-                    starting.append(path)
+    keyed = scene.once(_keyed_values)
+    same = [path for path, held in keyed if held is value]
+    address = 0 if same else values.address_of(value)
+    views = [pair for pair in keyed if address and values.address_of(pair[1]) == address]
+    sharing = [path for path, _ in views]
+    starting = [path for path, held in views if values.offset_of(held) == values.offset_of(value)]
     # The leaves of a consolidated TensorDict all share one storage.
     if not same and len({path[-1] for path in sharing}) == 1:
         same = sharing
@@ -77,9 +72,16 @@ def key_holding(scene: Scene, value: object) -> KeyPath:
     return max((p for p in same if p[-len(same[0]) :] == same[0]), key=len, default=())
 
 
+def _keyed_values(scene: Scene) -> list[tuple[KeyPath, Any]]:
+    everything = (pair for container in _containers(scene) for pair in values.walk(container))
+    return list(islice(everything, 5 * _MOST_SEARCHED))
+
+
 def _containers(scene: Scene) -> Iterator[Any]:
     seen = set()
     for frame in reversed(scene.frames):
+        if frame.is_user and frame not in scene.user_frames:
+            continue
         for held in (frame.variables if frame.is_user else frame.locals).values():
             is_data = is_tensordict(held) or (frame.is_user and is_a(held, "dict", "UserDict"))
             if is_data and id(held) not in seen and not is_a(held, "TensorDictParams"):

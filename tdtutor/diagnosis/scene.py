@@ -1,27 +1,40 @@
 """An exception and its frames, as the rules see them. Nothing here outlives one diagnosis."""
 
 import ast
-from collections.abc import Iterator
+from collections import ChainMap
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import islice, pairwise
 from types import TracebackType
-from typing import Any
+from typing import Any, TypeVar
 
 from tdtutor.diagnosis import syntax
 from tdtutor.diagnosis.evaluating import Scope, bindings, evaluate
 from tdtutor.diagnosis.frames import chain_of, is_user_step, steps_of
-from tdtutor.diagnosis.values import UNKNOWN, is_a, items_of
+from tdtutor.diagnosis.values import MOST_ITEMS, UNKNOWN, is_a, items_of
 
 # Deep recursion repeats itself, so its middle adds nothing.
 _OUTER_FRAMES, _INNER_FRAMES = 40, 80
 _MOST_ROUNDS = 200
+_MOST_USER_FRAMES = 12
+_MOST_UNUSED = 200  # variables that the code of a frame does not mention; the newest count
 _SHELL_NAMES = ("In", "Out")
+_Result = TypeVar("_Result")
+
+
+def _plain(variables: Any) -> dict[str, Any]:
+    """A namespace that is safe to read. A plain one is not copied: it may be huge."""
+    if type(variables) is dict:
+        return variables
+    if is_a(variables, "dict"):
+        return dict(dict.items(variables))
+    return dict(variables) if is_a(variables, "FrameLocalsProxy") else {}
 
 
 class Frame:
     def __init__(self, step: TracebackType, round_: Scope | None = None) -> None:
         self.step = step
-        self.round = round_  # the variables of one round of the comprehension that was running
+        self.round = round_  # the scope of one round of the comprehension that was running
         self.code = step.tb_frame.f_code
         self.name = self.code.co_name
         self.is_user = is_user_step(step)
@@ -30,21 +43,24 @@ class Frame:
         self.package = "" if self.is_user else self.module.partition(".")[0]
         self.opname = syntax.opname_at(self.code, step.tb_lasti)
         self.is_raising = self.opname == "RAISE_VARARGS"
+        self._values: dict[ast.AST, Any] = {}
 
     @cached_property
     def locals(self) -> dict[str, Any]:
-        found: Any = self.step.tb_frame.f_locals
-        if is_a(found, "dict"):
-            return dict(dict.items(found))
-        return dict(found) if is_a(found, "FrameLocalsProxy") else {}
+        return _plain(self.step.tb_frame.f_locals)
 
     @cached_property
-    def scope(self) -> dict[str, Any]:
-        scope = dict(dict.items(self.step.tb_frame.f_globals)) | self.locals
-        if self.is_user:  # what goes by a comprehension's names now is some other variable
-            targets = (node for each in self.generators for node in ast.walk(each.target))
-            scope |= {node.id: UNKNOWN for node in targets if isinstance(node, ast.Name)}
-        return scope | dict(self.round or {})
+    def owner(self) -> Any:
+        return self.get("self")
+
+    @cached_property
+    def scope(self) -> Scope:
+        # What goes by a comprehension's names now is some other variable.
+        loops = self.generators if self.is_user else []
+        targets = (node for each in loops for node in ast.walk(each.target))
+        cleared = {node.id: UNKNOWN for node in targets if isinstance(node, ast.Name)}
+        outer = _plain(self.step.tb_frame.f_globals)
+        return ChainMap(cleared, self.locals, outer) if self.round is None else self.round
 
     @cached_property
     def generators(self) -> list[ast.comprehension]:
@@ -62,7 +78,8 @@ class Frame:
     @cached_property
     def variables(self) -> dict[str, Any]:
         """What the user would call this frame's variables, those that its code uses first."""
-        used = (*self.code.co_varnames, *self.code.co_names, *self.locals)
+        newest = list(islice(reversed(self.locals), _MOST_UNUSED))
+        used = (*self.code.co_varnames, *self.code.co_names, *reversed(newest))
         return {
             name: self.scope[name]
             for name in used
@@ -88,33 +105,41 @@ class Frame:
         """The call that was running, if it was a call."""
         return self.node if "CALL" in self.opname and isinstance(self.node, ast.Call) else None
 
-    @property
+    @cached_property
     def condition(self) -> ast.expr | None:
         """The innermost test around the running statement, as around a `raise`."""
         tests = [node.test for node in self.ancestry if isinstance(node, ast.If | ast.Assert)]
         return tests[-1] if tests and self.is_raising else None
 
-    @property
+    @cached_property
     def guard(self) -> set[str]:
         """What the test that led to this frame's `raise` looks at."""
         return syntax.words_in(self.condition) if self.condition else set()
 
     @property
-    def owner(self) -> Any:
-        return self.get("self")
+    def outer_guards(self) -> set[str]:
+        """What all the tests around the running statement look at."""
+        tests = [node.test for node in self.ancestry if hasattr(node, "test")]
+        return {word for test in tests for word in syntax.words_in(test)}
 
     def get(self, *names: str) -> Any:
         """The first of these locals that exists."""
-        return next((self.locals[name] for name in names if name in self.locals), UNKNOWN)
+        for name in names:
+            if name in self.locals:
+                return self.locals[name]
+        return UNKNOWN
 
     def value(self, node: ast.AST) -> Any:
-        return evaluate(node, self.scope)
+        if node not in self._values:
+            self._values[node] = evaluate(node, self.scope)
+        return self._values[node]
 
     def rounds(self, node: ast.AST) -> list[Any]:
         """A node's value in each round of the comprehension around it, whose variables are gone."""
         for outer in reversed(self.ancestry):
             if isinstance(outer, ast.ListComp | ast.GeneratorExp | ast.DictComp | ast.SetComp):
-                return [evaluate(node, scope) for scope in bindings(outer.generators, self.scope)]
+                scopes = bindings(outer.generators, self.scope, MOST_ITEMS)
+                return [evaluate(node, scope) for scope in scopes]
         return []
 
     def keywords(self) -> dict[str, Any]:
@@ -143,11 +168,19 @@ class Scene:
         self.library = frames[at + 1 :]  # what ran below the user's innermost line
         self.tail = frames[max(at, 0) :]
         self.user_frames = [frame for frame in reversed(frames) if frame.is_user]
+        del self.user_frames[_MOST_USER_FRAMES:]
+        self._results: dict[object, Any] = {}
+
+    def once(self, work: Callable[["Scene"], _Result]) -> _Result:
+        """The result of a search that several rules need."""
+        if work not in self._results:
+            self._results[work] = work(self)
+        return self._results[work]
 
     def raised(self, *names: str) -> bool:
         return is_a(self.error, *names)
 
-    @property
+    @cached_property
     def is_data_error(self) -> bool:
         """Whether the error is of a type that wrong data can cause."""
         if self.raised("NotImplementedError"):
@@ -157,6 +190,10 @@ class Scene:
         return not self.raised("RecursionError", "OutOfMemoryError") and self.raised(
             "RuntimeError", "ValueError", "TypeError", "LookupError", "AssertionError"
         )
+
+    @property
+    def user_files(self) -> list[ast.AST]:
+        return list(dict.fromkeys(f.ancestry[0] for f in self.user_frames if f.ancestry))
 
     @property
     def error_arguments(self) -> list[Any]:
@@ -197,7 +234,7 @@ def _each_round(frame: Frame) -> list[Frame]:
     """Which round of a comprehension failed is not recorded, so each is a candidate."""
     if not frame.is_user or not frame.generators:
         return [frame]
-    rounds = islice(bindings(frame.generators, frame.scope), _MOST_ROUNDS)
+    rounds = bindings(frame.generators, frame.scope, _MOST_ROUNDS)
     return [Frame(frame.step, each) for each in rounds] or [frame]
 
 

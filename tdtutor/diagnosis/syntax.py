@@ -105,6 +105,11 @@ def words_in(node: ast.AST) -> set[str]:
     return words
 
 
+@lru_cache(maxsize=16)
+def words_in_file(tree: ast.AST) -> set[str]:
+    return words_in(tree)
+
+
 def last_assignment(ancestry: Ancestry, use: ast.Name) -> ast.Assign | None:
     """The last statement before a use, in the same function or else its module, to bind a name."""
     name, place = use.id, (use.lineno, use.col_offset)

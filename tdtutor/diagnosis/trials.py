@@ -6,27 +6,33 @@ with no list of them, and no reading of its message. The user's tensors are neve
 
 import sys
 from collections.abc import Iterator
+from math import inf, prod
 from typing import Any
 
-from tdtutor.diagnosis import values
-from tdtutor.diagnosis.evaluating import is_inert
+from tdtutor.diagnosis import costs, values
+from tdtutor.diagnosis.costs import MOST_ELEMENTS, PYTHON_STEP, TooCostly, is_inert
 from tdtutor.diagnosis.operations import Operand, Operation
-from tdtutor.diagnosis.values import is_a, is_tensor
+from tdtutor.diagnosis.stand_ins import Scale
+from tdtutor.diagnosis.values import is_a, is_array, is_tensor
 
 Changes = dict[Operand, Any]
 
 # These touch a device, a file or the graph, or may allocate without bound.
 _NEVER_TRIED = frozenset(
     {"to", "cuda", "xpu", "type", "pin_memory", "is_pinned", "numpy", "from_file", "set_"}
-    | {"repeat", "tile", "repeat_interleave", "resize_", "resize", "retain_grad"}
+    | {"repeat", "tile", "repeat_interleave", "resize_", "resize", "retain_grad", "bincount"}
 )
+_MOST_COPIED = 100_000
+_MOST_MADE = 10 * MOST_ELEMENTS
 
 
 def can_try(operation: Operation) -> bool:
     function, given = operation.function, [operand.value for operand in operation.everything]
-    if not any(map(_has_tensor, given)) or not all(map(is_inert, given)):
+    if not any(map(_has_tensor, given)) or not is_inert(given, inf):
         return False
-    if operation.name in _NEVER_TRIED or "device" in operation.keywords:
+    if operation.name in _NEVER_TRIED or operation.name.startswith("set_"):
+        return False
+    if "device" in operation.keywords:
         return False
     if is_a(function, "method_descriptor"):
         return values.package_of(function.__objclass__) == "torch"
@@ -40,19 +46,45 @@ def _has_tensor(value: Any) -> bool:
     return is_tensor(value) or any(map(is_tensor, values.items_of(value) or ()))
 
 
-def succeeds(operation: Operation, changes: Changes | None = None) -> bool:
-    """Whether the operation runs on CPU copies of its operands, with some of them replaced."""
-    torch, changes = sys.modules["torch"], changes or {}
-    random_state = torch.get_rng_state()
-    try:
-        given = {each: _copy(changes.get(each, each.value)) for each in operation.everything}
-        keywords = {name: given[each] for name, each in operation.keywords.items()}
-        operation.function(*(given[each] for each in operation.operands), **keywords)
-    except Exception:
-        return False
-    finally:
-        torch.set_rng_state(random_state)
-    return True
+class Trial:
+    """An operation on the user's values or, where those are large, on a small model of them."""
+
+    def __init__(self, operation: Operation) -> None:
+        self.operation = operation
+        self.given: Changes = {each: each.value for each in operation.everything}
+        everything = list(self.given.values())
+        sizes = sorted(costs.size_of(each) for each in costs.parts_of(everything) if is_array(each))
+        # A kernel's result may be as large as the product of two operands.
+        is_large = sum(sizes) > _MOST_COPIED or prod(sizes[-2:]) > _MOST_MADE
+        self.scale = Scale(everything) if is_large else None
+        if self.scale:
+            self.given = {each: self.scale.shrink(held) for each, held in self.given.items()}
+
+    def succeeds(self, changes: Changes | None = None) -> bool:
+        """Whether the operation runs on CPU copies of its operands, with some of them replaced."""
+        torch, operation, given = sys.modules["torch"], self.operation, self.given | (changes or {})
+        self._pay_for(list(given.values()))
+        random_state = torch.get_rng_state()
+        try:
+            given = {each: _copy(held) for each, held in given.items()}
+            keywords = {name: given[each] for name, each in operation.keywords.items()}
+            operation.function(*(given[each] for each in operation.operands), **keywords)
+        except Exception:
+            return False
+        finally:
+            torch.set_rng_state(random_state)
+        return True
+
+    def _pay_for(self, given: list[Any]) -> None:
+        size = sum(costs.size_of(each) for each in costs.parts_of(given) if is_array(each))
+        most = max(size, costs.cost_of(self.operation.name, given))
+        if values.package_of(self.operation.function) != "_operator":
+            # Any whole number may be a size, as in `pad` or `interpolate`.
+            whole = (each for each in costs.parts_of(given) if type(each) is int and each > 8)
+            most = max(most, size * prod(whole))
+        if size > MOST_ELEMENTS or most > _MOST_MADE:
+            raise TooCostly
+        costs.spend(20 * PYTHON_STEP + size)
 
 
 def _copy(value: Any) -> Any:
@@ -67,8 +99,9 @@ def _copy(value: Any) -> Any:
     return value.detach().to("cpu", copy=True)
 
 
-def working_cast(operation: Operation) -> tuple[list[Operand], str] | None:
+def working_cast(trial: Trial) -> tuple[list[Operand], str] | None:
     """The operands to cast, and the dtype, that make the operation run."""
+    operation = trial.operation
     tensors = [each for each in operation.everything if _has_tensor(each.value)]
     # Data bends to the model, and other dtypes bend to torch's defaults.
     tensors.sort(key=lambda each: is_a(each.value, "Parameter"))
@@ -81,7 +114,7 @@ def working_cast(operation: Operation) -> tuple[list[Operand], str] | None:
     for dtype in dict.fromkeys([*usual, *present]):
         for group in groups:
             changed = [each for each in group if values.dtype_of(each.value) != dtype]
-            if changed and succeeds(operation, {e: _cast(e.value, dtype) for e in changed}):
+            if changed and trial.succeeds({e: _cast(trial.given[e], dtype) for e in changed}):
                 return changed, dtype
     return None
 
@@ -94,34 +127,35 @@ def _cast(value: Any, dtype: str) -> Any:
     return _copy(value).to(getattr(sys.modules["torch"], dtype))
 
 
-def working_conversion(operation: Operation) -> Operand | None:
+def working_conversion(trial: Trial) -> Operand | None:
     """The array or list that makes the operation run once it is a tensor."""
     torch = sys.modules["torch"]
-    for operand in operation.everything:
+    for operand in trial.given:
         if is_a(operand.value, "ndarray", "list") and not _has_tensor(operand.value):
             for dtype in (None, torch.float32):
                 try:
-                    tensor = torch.tensor(operand.value, dtype=dtype)
+                    tensor = torch.tensor(trial.given[operand], dtype=dtype)
                 except (TypeError, ValueError):
                     continue
-                if succeeds(operation, {operand: tensor}):
+                if trial.succeeds({operand: tensor}):
                     return operand
     return None
 
 
-def working_shape(operation: Operation) -> tuple[Operand, values.Shape] | None:
+def working_shape(trial: Trial) -> tuple[Operand, values.Shape] | None:
     """An operand, and a shape close to its own, that make the operation run."""
-    tensors = [each for each in operation.everything if is_tensor(each.value)]
-    for operand in tensors:
+    tensors = {each: held for each, held in trial.given.items() if is_tensor(held)}
+    for operand, tensor in tensors.items():
         if is_a(operand.value, "Parameter"):
             continue
-        others = [values.shape_of(each.value) or () for each in tensors if each is not operand]
-        for shape in _nearby_shapes(values.shape_of(operand.value) or (), others):
-            zeros = sys.modules["torch"].zeros(shape, dtype=operand.value.dtype, device="cpu")
-            same = zeros.new_zeros(operand.value.shape)
-            # Zeros of the old shape must still fail, or the values were the cause.
-            if succeeds(operation, {operand: zeros}) and not succeeds(operation, {operand: same}):
-                return operand, shape
+        others = [tuple(held.shape) for each, held in tensors.items() if each is not operand]
+        zero = sys.modules["torch"].zeros((), dtype=tensor.dtype, device="cpu")
+        # Zeros of the old shape must still fail, or the values were the cause.
+        if trial.succeeds({operand: zero.expand(tensor.shape)}):
+            continue
+        for shape in _nearby_shapes(tuple(tensor.shape), others):
+            if trial.succeeds({operand: zero.expand(shape)}):
+                return operand, trial.scale.grow(shape) if trial.scale else shape
     return None
 
 

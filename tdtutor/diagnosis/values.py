@@ -7,6 +7,7 @@ may call a `__class__` property.
 import sys
 from collections import deque
 from collections.abc import Iterator
+from itertools import islice
 from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, MethodType
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -21,6 +22,10 @@ _PACKAGES = frozenset(
     | {"tensordict", "torch", "torchrl", "transformers"}
 )
 _DEEPEST = 8
+MOST_ITEMS = 20_000  # of a list that is read item by item
+_MOST_KEYS = 2_000  # a dict with more is a table, and no batch
+_MOST_MEMBERS = 200  # of a lazy stack, when its keys are gathered
+_CHILDLESS = (int, float, bool, str, list, tuple, type(None))
 _TENSOR_FACTS = ("shape", "dtype", "device", "ndim", "T", "mT", "data", "requires_grad")
 _ancestries: WeakKeyDictionary[type, frozenset[str]] = WeakKeyDictionary()
 
@@ -83,7 +88,7 @@ def is_tensordict(value: object) -> bool:
     """True for lazy stacks and tensorclasses too."""
     if is_a(value, "TensorDictBase"):
         return True
-    if type(value) in (int, bool, str, list, tuple, dict, type(None)):
+    if type(value) in _CHILDLESS or type(value) is dict:
         return False
     return is_a(state_of(value).get("_tensordict"), "TensorDictBase") and not is_a(
         value, "NonTensorDataBase"
@@ -155,11 +160,21 @@ def _array_fact(value: Any, name: str) -> Any:
 
 
 def items_of(value: Any) -> list[Any] | None:
-    """The items of a list, tuple or deque."""
+    """The items of a list, tuple or deque. A plain list is not copied, so do not change it."""
+    if type(value) is list:
+        return value
     for cls in (list, tuple, deque):
         if issubclass(type(value), cls):
             return list(cls.__iter__(value))
     return None
+
+
+def first_items(value: Any, most: int) -> list[Any]:
+    """For a search among the user's variables, any of which may be a whole dataset."""
+    for cls in (list, tuple, deque):
+        if issubclass(type(value), cls):
+            return list(islice(cls.__iter__(value), most))
+    return []
 
 
 def lazy_members(value: object) -> list[Any]:
@@ -171,13 +186,14 @@ def lazy_members(value: object) -> list[Any]:
 def children_of(value: Any) -> dict[Any, Any]:
     """What a dict, TensorDict, composite spec or space holds. A lazy stack shows its members'."""
     if is_a(value, "dict"):
-        return {key: item for key, item in dict.items(value) if is_plain_key(key)}
-    if is_array(value):
+        pairs = dict.items(value) if dict.__len__(value) <= _MOST_KEYS else ()
+        return {key: item for key, item in pairs if type(key) is str or is_plain_key(key)}
+    if type(value) in _CHILDLESS or is_array(value):
         return {}
     if is_a(value, "tuple"):
         fields = items_of(attribute(type(value), "_fields")) or ()
         return dict(zip(fields, tuple.__iter__(value), strict=False))
-    if members := lazy_members(value):
+    if members := lazy_members(value)[:_MOST_MEMBERS]:
         return {key: item for each in members[::-1] for key, item in children_of(each).items()}
     state = state_of(value)
     if is_tensordict(value):
@@ -206,13 +222,15 @@ def paths_in(keys: Any) -> list[KeyPath]:
 
 
 def walk(value: object, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
-    """Everything below a container, with its key path, shallowest first."""
+    """Everything below a container, with its key path, shallowest first, up to a limit."""
     queue, seen = deque([(path, value)]), {id(value)}
-    while queue:
+    left = _MOST_KEYS
+    while queue and left > 0:
         above, container = queue.popleft()
         for key, child in children_of(container).items():
             below = above + (as_path(key) or (str(key),))
             yield below, child
+            left -= 1
             if len(below) < _DEEPEST and id(child) not in seen:
                 seen.add(id(child))
                 queue.append((below, child))
@@ -271,21 +289,15 @@ def holds_arrays(value: object) -> bool:
     """Whether this is batch data: an array, a TensorDict, or a container with one inside."""
     if is_array(value) or is_tensordict(value):
         return True
-    inside = [child for _, child in walk(value)] or (items_of(value) or [])[:20]
+    inside = [child for _, child in walk(value)] or first_items(value, 20)
     return any(
         is_array(child) or is_tensordict(child) or any(map(is_array, children_of(child).values()))
         for child in inside
     )
 
 
-def shares_memory(first: Any, second: Any) -> bool:
-    if first is second:
-        return True
-    address = _address(first)
-    return address != 0 and address == _address(second)
-
-
-def _address(value: Any) -> int:
+def address_of(value: Any) -> int:
+    """The same for views of one storage, and 0 for what has none."""
     if is_a(value, "ndarray"):
         return vars(sys.modules["numpy"].ndarray)["__array_interface__"].__get__(value)["data"][0]
     if not is_tensor(value):
@@ -299,6 +311,18 @@ def _address(value: Any) -> int:
 def offset_of(value: Any) -> int:
     """Where a tensor starts in its storage."""
     return sys.modules["torch"].Tensor.storage_offset(value) if is_tensor(value) else 0
+
+
+def is_drawable(value: object) -> bool:
+    """Whether a picture of it would be of a modest size."""
+    inside = [value, *(child for _, child in walk(value))]
+    sizes = (
+        dict.__len__(each)
+        if is_a(each, "dict")
+        else len(lazy_members(each) or items_of(each) or ())
+        for each in inside
+    )
+    return sum(sizes) <= _MOST_KEYS
 
 
 def is_nested(value: Any) -> bool:

@@ -6,9 +6,10 @@ from math import prod
 from typing import Any
 
 from tdtutor.diagnosis import values
-from tdtutor.diagnosis.arithmetic import broadcast, index_conflict, indexed_shape
+from tdtutor.diagnosis.arithmetic import broadcast, index_conflict
 from tdtutor.diagnosis.provenance import Name, key_holding, name_of, trail
 from tdtutor.diagnosis.scene import Frame, Scene
+from tdtutor.diagnosis.stand_ins import indexed_shape
 from tdtutor.diagnosis.values import Shape, is_a, is_array, is_tensordict, shape_of
 from tdtutor.diagnosis.wording import code, finding, key_code, keys_code, shape_words
 from tdtutor.layouts import layout_of, lineup_of
@@ -190,7 +191,8 @@ def batch_axes(scene: Scene) -> Iterator[Finding]:
             cause += f" Its leaves all start with {shape_text(shared)}, but that is not inferred."
             fix = f"Declare the axes: set `batch_size={shape_text(shared[: len(batch) + 1])}`, or "
             fix += "call `auto_batch_size_()`."
-        facts = {"key": name.key, "actual": shape_text(batch), "picture": layout_of(data)}
+        picture = layout_of(data) if values.is_drawable(data) else None
+        facts = {"key": name.key, "actual": shape_text(batch), "picture": picture}
         yield finding(cause, fix, "batch_dims", extras=trail(scene, cause), **facts)
         return
 

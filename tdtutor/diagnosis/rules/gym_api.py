@@ -127,7 +127,7 @@ def reset_pair_as_observation(scene: Scene) -> Iterator[Finding]:
     if "gymnasium" not in sys.modules:
         return
     for frame in scene.user_frames:
-        if frame.node is None or "reset" not in syntax.words_in(frame.ancestry[0]):
+        if frame.node is None or "reset" not in syntax.words_in_file(frame.ancestry[0]):
             continue
         reads = [frame.node, *(each.value for each in origins(frame, frame.node, depth=1))]
         for node in (node for read in reads for node in ast.walk(read)):
@@ -137,7 +137,7 @@ def reset_pair_as_observation(scene: Scene) -> Iterator[Finding]:
                 is_pair = _is_gym_env(frame.value(node.func.value))
             elif isinstance(node, ast.Name) and not _is_taken_apart(frame, node):
                 held = frame.value(node)
-                is_pair = any(map(_is_reset_pair, [held, *(values.items_of(held) or ())]))
+                is_pair = any(map(_is_reset_pair, [held, *values.first_items(held, 200)]))
             else:
                 continue
             if is_pair:
@@ -161,9 +161,11 @@ def _is_taken_apart(frame: Frame, name: ast.Name) -> bool:
 def old_vector_info(scene: Scene) -> Iterator[Finding]:
     """Reading a vector env's `info` as a list, or for a key that it does not hold now."""
     frame, node = scene.last, scene.last.node
+    if not frame.is_user or not scene.raised("KeyError", "TypeError", "AttributeError"):
+        return
     envs = [e for f in scene.user_frames for e in f.variables.values() if is_a(e, "VectorEnv")]
     envs += [e for e in values.state_of(frame.owner).values() if is_a(e, "VectorEnv")]
-    if not envs or not frame.is_user or not scene.raised("KeyError", "TypeError", "AttributeError"):
+    if not envs:
         return
     key = scene.error_arguments[0] if scene.raised("KeyError") else None
     if key is not None and isinstance(node, ast.Subscript):

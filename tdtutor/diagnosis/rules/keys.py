@@ -37,11 +37,12 @@ def missing_from_some_entries(scene: Scene) -> Iterator[Finding]:
     groups = [frame.rounds(node.value)]
     failing = frame.value(node.value)
     for held in (held for each in scene.user_frames for held in each.variables.values()):
-        entries = values.items_of(held) or []
-        if failing is not UNKNOWN and any(entry is failing for entry in entries):
+        entries = values.first_items(held, values.MOST_ITEMS + 1)
+        is_whole = len(entries) <= values.MOST_ITEMS
+        if is_whole and failing is not UNKNOWN and any(entry is failing for entry in entries):
             groups.append(entries)
     for entries in groups:
-        if not any(map(values.holds_arrays, entries)):
+        if not any(map(values.holds_arrays, entries[:20])):
             continue
         lineup = lineup_of(entries)
         for mismatch in lineup.mismatches:
@@ -179,7 +180,8 @@ def _explain(scene: Scene, container: Any, path: KeyPath) -> Finding:
     hints = list(_hints(scene, container, wanted, held))
     fix = " ".join([*hints, remedy] if reader or not hints else hints)
     cause += f" It holds {keys_code(held, 8 if len(cause + fix) < 300 else 4)}."
-    return finding(cause, fix, "batch_dims", key=as_key(wanted), picture=layout_of(container))
+    picture = layout_of(container) if values.is_drawable(container) else None
+    return finding(cause, fix, "batch_dims", key=as_key(wanted), picture=picture)
 
 
 def _telling_keys(held: list[KeyPath], wanted: KeyPath) -> list[KeyPath]:

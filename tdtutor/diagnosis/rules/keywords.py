@@ -110,9 +110,8 @@ def _user_wrote(scene: Scene, name: str) -> bool:
     """Whether a keyword is in the user's source, as it is for `distribution_kwargs`."""
     return any(
         name in (getattr(node, "arg", None), getattr(node, "value", None))
-        for frame in scene.user_frames
-        if frame.ancestry
-        for node in ast.walk(frame.ancestry[0])
+        for tree in scene.user_files
+        for node in ast.walk(tree)
     )
 
 
@@ -184,7 +183,7 @@ def _keywords_beside_a_dict(scene: Scene) -> Iterator[Finding]:
             continue
         strays = list(values.children_of(frame.get("kwargs")))
         is_both = frame.is_raising and "source" in frame.guard
-        if is_both and "kwargs" in frame.guard | _outer_words(frame):
+        if is_both and "kwargs" in frame.outer_guards:
             clash = "It cannot take entries both as a dict and as keywords."
         elif strays and str(frame.get("key")).startswith("_") and frame.get("key") in strays:
             strays, clash = [frame.get("key")], "That entry has no batch axes."
@@ -204,11 +203,6 @@ def _keywords_beside_a_dict(scene: Scene) -> Iterator[Finding]:
             f"and reads any unknown keyword as an entry. {clash}"
         )
         yield finding(cause, fix, "collate_kwargs", key=name)
-
-
-def _outer_words(frame: Frame) -> set[str]:
-    tests = [node.test for node in frame.ancestry if isinstance(node, ast.If)]
-    return {word for test in tests for word in syntax.words_in(test)}
 
 
 def missing_argument(scene: Scene) -> Iterator[Finding]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tdtutor.diagnosis import syntax, values
-from tdtutor.diagnosis.evaluating import is_inert
+from tdtutor.diagnosis.costs import is_inert
 from tdtutor.diagnosis.operations import running_operation
 from tdtutor.diagnosis.provenance import name_of, name_operand, origins, trail
 from tdtutor.diagnosis.rules import batch_sizes, stacking
@@ -89,8 +89,8 @@ def _squeezes(scene: Scene) -> list[ast.Call]:
     """The `squeeze` calls in the user's source that can reach axis 0."""
     return [
         node
-        for frame in scene.user_frames
-        for node in ast.walk(frame.ancestry[0] if frame.ancestry else ast.Pass())
+        for tree in scene.user_files
+        for node in ast.walk(tree)
         if isinstance(node, ast.Call) and syntax.called_name(node) in ("squeeze", "squeeze_")
         if not any(
             ast.unparse(each) in ("-1", "1", "2", "dim=-1", "dim=1")
@@ -117,8 +117,8 @@ def _squeezed_to_a_number(scene: Scene, short: ShortBatch) -> Finding | None:
 
 def _spread_of_one_row(scene: Scene, short: ShortBatch) -> Finding | None:
     """`std` of one row is NaN, which a distribution or a sampler refuses later."""
-    held = [each for each in scene.last.locals.values() if values.is_tensor(each)]
-    if scene.last.is_user or not any(is_inert(each) and each.isnan().any() for each in held):
+    held = [] if scene.last.is_user else filter(values.is_tensor, scene.last.locals.values())
+    if not any(is_inert(each) and each.isnan().any() for each in held):
         return None
     for frame in scene.user_frames if short.rows == 1 else ():
         for made in origins(frame, frame.node, depth=4):
@@ -189,7 +189,7 @@ def _length(dataset: Any) -> int | None:
 def _row_counts(batch: Any) -> list[int]:
     if shape_of(batch) is not None:
         return list((shape_of(batch) or ())[:1])
-    parts = values.items_of(batch) or values.children_of(batch).values()
+    parts = values.first_items(batch, 200) or values.children_of(batch).values()
     return [shape[0] for part in parts if (shape := shape_of(part))]
 
 
@@ -197,7 +197,7 @@ def _configured_sizes(scene: Scene) -> Iterator[tuple[str, int]]:
     """Numbers named like a batch size, that the failing line or its inputs were built from."""
     for frame in scene.user_frames[:2]:
         if frame.node is None:
-            named = [(name, held) for name, held in frame.variables.items()]
+            named = list(frame.variables.items())
         else:
             reads = [frame.node, *origins(frame, frame.node)]
             nodes = (
@@ -206,7 +206,7 @@ def _configured_sizes(scene: Scene) -> Iterator[tuple[str, int]]:
                 for n in ast.walk(read)
                 if isinstance(n, ast.Name | ast.Attribute)
             )
-            named = [(ast.unparse(node), frame.value(node)) for node in nodes]
+            named = [(ast.unparse(n), frame.value(n)) for n in nodes if type(frame.value(n)) is int]
         for name, held in named:
             if type(held) is int and _BATCH_SIZE_NAME.search(name.rpartition(".")[2]):
                 yield name, held

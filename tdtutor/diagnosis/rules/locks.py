@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tdtutor.diagnosis import syntax, values
+from tdtutor.diagnosis import values
 from tdtutor.diagnosis.provenance import name_of, trail
 from tdtutor.diagnosis.scene import Scene
 from tdtutor.diagnosis.values import is_a, state_of
@@ -19,8 +19,7 @@ def locked(scene: Scene) -> Iterator[Finding]:
     if last.name == "_check_unlock":
         yield from _locked_parent(scene, target)
         return
-    guards = [word for node in last.ancestry for word in _tested(node)]
-    if not _is_locked(target) or not any("locked" in word for word in guards):
+    if not _is_locked(target) or not any("locked" in word for word in last.outer_guards):
         return
     keys = _keys_being_changed(scene)
     root = _locked_root(scene, target)
@@ -41,10 +40,6 @@ def locked(scene: Scene) -> Iterator[Finding]:
             fix += " To overwrite values in place, use `set_` or `update_`."
     key = as_key(keys[0]) if keys else name.key
     yield finding(cause, fix, "batch_dims", extras=trail(scene, cause), key=key)
-
-
-def _tested(node: Any) -> set[str]:
-    return syntax.words_in(node.test) if hasattr(node, "test") else set()
 
 
 def _is_locked(value: object) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from tdtutor.diagnosis import syntax, trials, values
 from tdtutor.diagnosis.conflicts import Conflict
-from tdtutor.diagnosis.evaluating import is_inert
+from tdtutor.diagnosis.costs import is_inert
 from tdtutor.diagnosis.operations import Operand, Operation, operations_of, running_operation
 from tdtutor.diagnosis.provenance import name_of, name_operand, trail
 from tdtutor.diagnosis.rules import layers, shapes
@@ -34,6 +34,10 @@ _DATA_PACKAGES = ("torch", "tensordict", "torchrl", "numpy", "gymnasium")
 
 
 def conflict_in(scene: Scene) -> Conflict | None:
+    return scene.once(_first_conflict)
+
+
+def _first_conflict(scene: Scene) -> Conflict | None:
     if not scene.is_data_error:
         return None
     operations = list(operations_of(scene))
@@ -123,13 +127,13 @@ def _numpy_bridge(operation: Operation) -> Conflict | None:
 
 
 def _by_trial(operation: Operation) -> Conflict | None:
-    if not trials.can_try(operation) or trials.succeeds(operation):
+    if not trials.can_try(operation) or (trial := trials.Trial(operation)).succeeds():
         return None
     name = code(_SIGNS.get(operation.name.strip("_").removeprefix("r"), operation.name))
-    if array := trials.working_conversion(operation):
+    if array := trials.working_conversion(trial):
         cause = f"{{}} is {describe(array.value)}, but {name} needs a tensor."
         return Conflict(cause, (array,), "Convert it with `torch.as_tensor`.", aspect="kind")
-    if cast := trials.working_cast(operation):
+    if cast := trials.working_cast(trial):
         changed, dtype = cast
         rest = [e for e in operation.everything if values.is_tensor(e.value) and e not in changed]
         cause = listing([f"{{}} is {describe(each.value)}" for each in changed])
@@ -146,7 +150,7 @@ def _by_trial(operation: Operation) -> Conflict | None:
         if dtype_of(changed[0].value) == "float64":
             fix += " numpy makes float64 unless told otherwise."
         return Conflict(cause, (*changed, *partner), fix, aspect="dtype")
-    if reshaped := trials.working_shape(operation):
+    if reshaped := trials.working_shape(trial):
         operand, shape = reshaped
         if 0 in (shape_of(operand.value) or ()):
             cause = (

@@ -1,6 +1,7 @@
 """The shape rules of torch's common operations. Each check returns a conflict, or None."""
 
 import ast
+import sys
 from math import prod
 from typing import Any
 
@@ -9,11 +10,11 @@ from tdtutor.diagnosis.arithmetic import (
     broadcast,
     clashing_sizes,
     index_conflict,
-    indexed_shape,
     span_of,
 )
 from tdtutor.diagnosis.conflicts import Conflict, pair_words, shape_in
 from tdtutor.diagnosis.operations import Operand, Operation
+from tdtutor.diagnosis.stand_ins import indexed_shape
 from tdtutor.diagnosis.values import attribute, is_a, is_array, shape_of
 from tdtutor.diagnosis.wording import code, count, shape_words
 from tdtutor.mismatches import shape_text
@@ -133,7 +134,7 @@ def reshaping(operation: Operation) -> Conflict | None:
         if (
             name.startswith("view")
             and values.is_tensor(data.value)
-            and not data.value.is_contiguous()
+            and not sys.modules["torch"].Tensor.is_contiguous(data.value)
         ):
             cause = (
                 f"{{}} of shape {shape_text(shape)} is not contiguous, so it has no such `view`."

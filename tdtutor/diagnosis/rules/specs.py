@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tdtutor.diagnosis import values
-from tdtutor.diagnosis.evaluating import is_inert
+from tdtutor.diagnosis.costs import is_inert
 from tdtutor.diagnosis.operations import running_operation
 from tdtutor.diagnosis.provenance import name_of
 from tdtutor.diagnosis.scene import Frame, Scene
@@ -114,7 +114,9 @@ def _out_of_range(path: KeyPath, leaf: Any, spec: Any, group: str) -> Misfit | N
 
 
 def _as_numpy(value: Any) -> Any:
-    return sys.modules["numpy"].asarray(value.detach().cpu() if values.is_tensor(value) else value)
+    if values.is_tensor(value):  # a copy: lending its storage to numpy stops it from resizing
+        value = value.detach().to("cpu", copy=True)
+    return sys.modules["numpy"].asarray(value)
 
 
 def report(

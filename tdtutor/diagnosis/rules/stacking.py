@@ -4,6 +4,7 @@ import ast
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from tdtutor.diagnosis import syntax, values
@@ -119,20 +120,26 @@ def _source_key(scene: Scene, join: Join, odd: Any) -> KeyPath:
             return path
     if not values.is_array(odd) and items_of(odd) is None:
         return ()
+    address = values.address_of(odd)
+    for path, leaf in islice(_fields_in_reach(scene, join), values.MOST_ITEMS):
+        if leaf is odd or (address and address == values.address_of(leaf)):
+            return path
+    return key_holding(scene, odd)
+
+
+def _fields_in_reach(scene: Scene, join: Join) -> Iterator[tuple[KeyPath, Any]]:
     for frame in scene.user_frames:
         for held in frame.variables.values():
-            for record in (items_of(held) or [held])[:5_000]:
-                fields = values.leaves_of(record) or _own_fields(record)
-                for path, leaf in fields.items():
-                    if values.shares_memory(odd, leaf) and held is not join.held:
-                        return path
-    return key_holding(scene, odd)
+            records = [] if held is join.held else values.first_items(held, 2_000) or [held]
+            for record in records:
+                # A record with no fields counts towards the limit too.
+                yield from (values.leaves_of(record) or _own_fields(record) or {(): None}).items()
 
 
 def _own_fields(record: Any) -> dict[KeyPath, Any]:
     if is_a(record, "module", "type", "function") or values.is_array(record):
         return {}
-    return {(name,): held for name, held in values.state_of(record).items()}
+    return {(name,): held for name, held in values.children_of(values.state_of(record)).items()}
 
 
 def _context(scene: Scene, join: Join, mismatch: Mismatch, is_positional: bool) -> Iterator[str]:
@@ -150,7 +157,7 @@ def _context(scene: Scene, join: Join, mismatch: Mismatch, is_positional: bool) 
         odd = join.entries[mismatch.entry]
         odd = (items_of(odd) or [odd])[int(mismatch.path[0])] if is_positional else odd
         for name, held in values.state_of(dataset).items():
-            if any(item is odd for item in items_of(held) or ()) and values.is_array(odd):
+            if values.is_array(odd) and any(item is odd for item in items_of(held) or ()):
                 yield f"It comes from the dataset's {code(name)}."
     if not mismatch.path or is_positional:
         if scene.user and join.node is not None:
