@@ -30,7 +30,7 @@ def load_definition(path: Path) -> Definition:
     if not path.is_file():
         raise UserError(f"{path} is missing. In a workspace, `tdtutor start` restores it.")
     names = _execute(path)
-    needs: dict[str, tuple[Callable[[Any], object], str]] = {
+    needs: dict[str, tuple[Any, str]] = {
         "check": (callable, "a function that takes the learner's answer"),
         "HINTS": (lambda v: _is_list(v) and all(isinstance(h, str) for h in v), "a list of texts"),
         "SOLUTION": (source_of, "a function or class defined in this file"),

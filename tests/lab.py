@@ -129,7 +129,7 @@ class Lab:
         cell = self.cell(text)
         script = f"source => {PANEL}.content.activeCell.model.sharedModel.setSource(source)"
         self.page.evaluate(script, source)
-        self.command("notebook:run-cell")
+        self.page.evaluate("() => { window.jupyterapp.commands.execute('notebook:run-cell') }")
         return cell
 
     def shut_down_kernel(self):

@@ -47,6 +47,13 @@ def test_nested_non_tensor_and_spec_entries():
     assert row({"x": np.zeros(3, np.int16)}, "x") == "x [3] int16 (numpy)"
 
 
+def test_a_tensordicts_key_order_does_not_show():
+    leaves = {"b": torch.zeros(1), "a": torch.zeros(2)}
+    one, other = TensorDict(leaves), TensorDict(dict(reversed(leaves.items())))
+    assert repr(show(one)) == repr(show(other))
+    assert repr(show([one, other])) == repr(show([other, one]))
+
+
 def test_a_tensorclass_keeps_its_name():
     @tensorclass
     class Pose:

@@ -49,7 +49,7 @@ def _single(layout: Layout) -> Sheet:
     alerts += _strays(layout.nodes)
     urgent = [path for path, _ in alerts] + [n.path for n in layout.nodes if n.kind == "ragged"]
     nodes = {node.path: node for node in layout.nodes}
-    paths = _pick(list(nodes), urgent, MOST_ROWS)
+    paths = _pick(_in_order(nodes, layout), urgent, MOST_ROWS)
     odd = {path for path, _ in alerts}
     rows = [_row(path, (nodes[path],), (path in odd,)) for path in paths]
     hidden = len(nodes) - len(rows)
@@ -65,7 +65,8 @@ def _side_by_side(lineup: Lineup) -> Sheet:
         alerts += [(m.path, where + _alert(m, "member", {})) for m in column.layout.mismatches]
     shown = _pick_columns(lineup)
     tables = [{node.path: node for node in column.layout.nodes} for column in shown]
-    every_path = list(dict.fromkeys(path for nodes in tables for path in nodes))
+    merged = dict.fromkeys(path for nodes in tables for path in nodes)
+    every_path = _in_order(merged, shown[0].layout) if shown else []
     most_rows = min(MOST_ROWS, MOST_CELLS // max(len(shown), 1))
     paths = _pick(every_path, [path for path, _ in alerts], most_rows)
 
@@ -111,6 +112,11 @@ def _pick_columns(lineup: Lineup) -> list[Column]:
     wanted += [column for column in lineup.columns if column.layout.mismatches]
     by_first_entry = {column.entries[0]: column for column in (*wanted, *lineup.columns)}
     return sorted(islice(by_first_entry.values(), MOST_COLUMNS), key=lambda c: c.entries[0])
+
+
+def _in_order(paths: Iterable[KeyPath], layout: Layout) -> list[KeyPath]:
+    """A dict keeps its order. A TensorDict's is sorted, as TorchRL may fill it from a set."""
+    return list(paths) if layout.nodes[0].shape is None else sorted(paths)
 
 
 def _pick(paths: list[KeyPath], urgent: Iterable[KeyPath], most: int) -> list[KeyPath]:
