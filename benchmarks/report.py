@@ -16,7 +16,7 @@ from tdtutor.render.reports import report_html
 def one_history(folder: Path) -> str:
     course, workspace = load_course(builtin_folder()), Workspace(folder)
     workspace.save(State(id="@who", course=course.id, learner="@who"))
-    workspace.record("start", lessons=course.outline)
+    workspace.announce(course.outline)
     for lesson in course.lessons:
         workspace.record("predict", lesson=lesson.id, question="Which?", correct=False)
         for name in lesson.exercises:

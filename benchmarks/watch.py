@@ -47,7 +47,11 @@ def seconds_to_train(context: Callable[[], AbstractContextManager[Any]]) -> floa
 
 def main() -> int:
     torch.set_num_threads(1)
-    contexts = {"no mode": nullcontext, "a mode that does nothing": DoNothing, "watch()": watch}
+    contexts: dict[str, Any] = {
+        "no mode": nullcontext,
+        "a mode that does nothing": DoNothing,
+        "watch()": watch,
+    }
     rounds = [[seconds_to_train(context) for context in contexts.values()] for _ in range(REPEATS)]
     best = [min(times) for times in zip(*rounds, strict=True)]
     for name, seconds in zip(contexts, best, strict=True):

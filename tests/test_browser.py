@@ -52,6 +52,11 @@ def test_a_lesson_from_the_start_page_to_a_solved_exercise(tmp_path, cli):
         slow.get_by_text("Running 2 of 4: slow").wait_for()
         lab.command("notebook:interrupt-kernel")
         slow.get_by_text("1 of 4 states have run").wait_for()
+        slow.get_by_role("button", name="slow").click()
+        slow.get_by_text("Running…").wait_for()
+        page.wait_for_timeout(2000)
+        lab.command("notebook:interrupt-kernel")
+        slow.get_by_text("Interrupted.").wait_for()
 
         lab.command("docmanager:save")
         wait_until(lambda: "Solved" in (workspace / LESSON).read_text(encoding="utf-8"))

@@ -78,3 +78,10 @@ def test_a_link_out_of_the_folder_is_refused(tmp_path):
     (tmp_path / "les leçons").symlink_to(tmp_path.parent)
     with pytest.raises(UserError, match="leaves the course folder"):
         load(tmp_path, MANIFEST.encode())
+
+
+def test_a_file_name_with_decomposed_accents_is_found(tmp_path):
+    on_disk = tmp_path / unicodedata.normalize("NFD", "les leçons") / "01_lot.ipynb"
+    on_disk.parent.mkdir()
+    on_disk.touch()
+    assert (tmp_path / load(tmp_path, MANIFEST.encode()).lessons[0].notebook).exists()

@@ -15,7 +15,7 @@ OUTLINE = {"first": ["first"], "second": ["second"]}
 def learner(folder, name, *results, course="team"):
     workspace = Workspace(folder)
     workspace.save(State(id=folder.name, course=course, learner=name))
-    workspace.record("start", lessons=OUTLINE)
+    workspace.announce(OUTLINE)
     for lesson, passed in results:
         workspace.record("check", lesson=lesson, exercise=lesson, passed=passed)
     return workspace

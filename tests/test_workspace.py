@@ -118,7 +118,7 @@ def test_lab_keeps_its_own_address_and_token():
     command = " ".join(lab_command(Path("work"), "a b.ipynb", ["--port=9000"])[1:])
     assert "--port=9000" in command
     assert "/lab/tree/a%20b.ipynb" in command
-    assert not any(word in command for word in ("token", "--ip", ".ip", "password"))
+    assert not any(word in command for word in ("token", "--ip", "App.ip", "password"))
 
 
 def test_saving_strips_our_widget_views_and_no_others():

@@ -1,7 +1,6 @@
 """`tdtutor author check`: the whole course, one notebook at a time."""
 
 import time
-import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -38,8 +37,7 @@ def check_course(folder: Path, only: list[str]) -> Iterator[Result]:
 
 def _unlisted_files(course: Course) -> Iterator[Problem]:
     exercises = {f"exercises/{name}.py" for names in course.outline.values() for name in names}
-    for file in course_files(course):
-        name = unicodedata.normalize("NFC", file)
+    for name in course_files(course):
         is_exercise = name.startswith("exercises/") and name.endswith(".py")
         if (is_exercise or name.endswith(".ipynb")) and name not in (*course.notebooks, *exercises):
             yield Problem("manifest", f"{name} is not in {MANIFEST}. List it, or remove it.")

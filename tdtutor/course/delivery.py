@@ -45,12 +45,7 @@ def deliver(course: Course, workspace: Workspace, learner: str | None = None) ->
             if (workspace.folder / name).exists():
                 changes.retired.append(name)
         state.learner = learner or state.learner or default_learner()
-
-    starts = [event for event in workspace.log().events if event["event"] == "start"]
-    outline = list(course.outline.items())
-    announced = (starts[-1]["learner"], list(starts[-1]["lessons"].items())) if starts else None
-    if announced != (state.learner, outline):
-        workspace.record("start", lessons=course.outline)
+    workspace.announce(course.outline)
     return changes
 
 

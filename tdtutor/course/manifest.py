@@ -229,10 +229,15 @@ class _Table:
         path = PureWindowsPath(value)  # reads both kinds of slash, and drives
         if not value.isprintable():
             self.refuse(field, f"is {value!r}, with a control character. Use forward slashes")
-        leaves = path.anchor or ".." in path.parts
-        if leaves or not (self.folder / path.as_posix()).resolve().is_relative_to(self.folder):
+        # macOS writes accents as separate characters, and Linux tells the two spellings apart.
+        spellings = [unicodedata.normalize(form, path.as_posix()) for form in ("NFC", "NFD")]
+        name = next((name for name in spellings if (self.folder / name).exists()), spellings[0])
+        if path.anchor or ".." in path.parts or not self._holds(name):
             self.refuse(field, f"is {value!r}, which leaves the course folder. Move the file in")
-        return path.as_posix()
+        return name
+
+    def _holds(self, name: str) -> bool:
+        return (self.folder / name).resolve().is_relative_to(self.folder)
 
 
 def _tidy(text: str) -> str:

@@ -23,7 +23,7 @@ Event = dict[str, Any]
 _WIDE_ENCODINGS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 _COMMON = {"id": str, "time": str, "workspace": str, "course": str, "learner": str}
 _FIELDS: dict[str, dict[str, type]] = {
-    "start": {"lessons": dict},
+    "start": {"lessons": list},
     "check": {"lesson": str, "exercise": str, "passed": bool},
     "hint": {"lesson": str, "exercise": str, "number": int},
     "solution": {"lesson": str, "exercise": str},
@@ -118,6 +118,14 @@ def read_log(path: Path) -> Log:
     return log
 
 
+def latest_outline(events: list[Event]) -> dict[str, list[str]]:
+    """Each lesson's exercises, in order, as the last `start` event gave them."""
+    for event in reversed(events):
+        if event["event"] == "start":
+            return {lesson["id"]: lesson["exercises"] for lesson in event["lessons"]}
+    return {}
+
+
 def standings(events: list[Event], outline: dict[str, list[str]]) -> dict[str, Standing]:
     """`outline` gives each lesson's exercises. Events of other lessons are kept too."""
     lessons = {lesson: Standing(set(exercises)) for lesson, exercises in outline.items()}
@@ -147,6 +155,8 @@ def _is_whole(event: Event) -> bool:
     if any(type(event.get(name)) is not cls for name, cls in (_COMMON | _FIELDS[kind]).items()):
         return False
     return kind != "start" or all(
-        isinstance(names, list) and all(isinstance(name, str) for name in names)
-        for names in event["lessons"].values()
+        isinstance(lesson, dict)
+        and isinstance(lesson.get("exercises"), list)
+        and all(isinstance(name, str) for name in (lesson.get("id"), *lesson["exercises"]))
+        for lesson in event["lessons"]
     )

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tdtutor.course.manifest import MANIFEST
-from tdtutor.course.progress import PROGRESS, Event, Standing, read_log, standings
+from tdtutor.course.progress import PROGRESS, Event, Standing, latest_outline, read_log, standings
 from tdtutor.course.workspace import PRIVATE
 
 LARGEST_FILE = 20_000_000
@@ -71,7 +71,7 @@ def gather(paths: Sequence[Path], course_id: str | None = None, ignore: Path | N
     # A learner whose first line was damaged borrows the others' list of lessons.
     shared: dict[str, list[str]] = {}
     for history in ours:
-        shared |= _outline(history)
+        shared |= latest_outline(history.events)
     names = Counter(history.events[-1]["learner"] for history in ours)
     for history in ours:
         last = history.events[-1]
@@ -79,7 +79,7 @@ def gather(paths: Sequence[Path], course_id: str | None = None, ignore: Path | N
         if names[name] > 1:
             path = history.path.absolute()
             name += f" ({path.parent.name if path.name == PROGRESS else path.stem})"
-        lessons = standings(history.events, shared | _outline(history))
+        lessons = standings(history.events, shared | latest_outline(history.events))
         room.learners.append(Learner(name, str(history.path), last["time"], lessons))
     room.learners.sort(key=lambda learner: (learner.name.casefold(), learner.file))
 
@@ -147,11 +147,6 @@ def _without_copies(histories: list[_History], notes: list[str]) -> list[_Histor
             holders.update(dict.fromkeys(marks, history.path))
             kept.append(history)
     return kept
-
-
-def _outline(history: _History) -> dict[str, list[str]]:
-    starts = (event for event in reversed(history.events) if event["event"] == "start")
-    return next((event["lessons"] for event in starts), {})
 
 
 def _summary(lesson_id: str, learners: list[Learner]) -> LessonSummary:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tdtutor.course.files import decode, write_whole
-from tdtutor.course.progress import PROGRESS, Log, append_event, read_log
+from tdtutor.course.progress import PROGRESS, Log, append_event, latest_outline, read_log
 from tdtutor.errors import UserError
 
 FORMAT = 1
@@ -66,6 +66,13 @@ class Workspace:
         learner = state.learner or default_learner()
         identity = {"workspace": state.id, "course": state.course, "learner": learner}
         append_event(self.folder / PROGRESS, **identity, event=event, **fields)
+
+    def announce(self, outline: dict[str, list[str]]) -> None:
+        """Note the learner's name and lessons, unless the progress file has them already."""
+        events = self.log().events
+        same_lessons = list(latest_outline(events).items()) == list(outline.items())
+        if not same_lessons or events[-1]["learner"] != self.state().learner:
+            self.record("start", lessons=[{"id": i, "exercises": e} for i, e in outline.items()])
 
 
 def default_learner() -> str:
