@@ -55,7 +55,6 @@ class Comparison(View):
         self._variants = {str(name): variant for name, variant in variants.items()}
         self._knobs = {name: _values_of(name, values) for name, values in knobs.items()}
         self._outcomes: dict[State, Outcome] = {}
-        self._picked: State | None = None
         self._board = Board(
             {name: _source_text(variant) for name, variant in self._variants.items()},
             {name: _labels(values) for name, values in self._knobs.items()},
@@ -102,17 +101,12 @@ class Comparison(View):
         return super()._repr_mimebundle_() | widgets.view_of(panel)
 
     def _paint(self, variant: str, setting: Setting, put: Callable[[str], None]) -> None:
-        state = self._picked = (variant, setting)
-
-        def run_and_paint() -> None:
+        state = (variant, setting)
+        if state not in self._outcomes:
+            put(state_html(self._board, state, "Running… Interrupt the kernel to stop."))
             with suppress(KeyboardInterrupt):
                 self._run(state)
-            if state == self._picked:  # the learner may have clicked on meanwhile
-                put(state_html(self._board, state, "Interrupted. Pick it again to retry."))
-
-        put(state_html(self._board, state, "Running… Interrupt the kernel to stop."))
-        if state not in self._outcomes:
-            notebook_io.run_interruptibly(run_and_paint)
+        put(state_html(self._board, state, "Interrupted. Pick it again to retry."))
 
     def _run(self, state: State) -> Outcome:
         if state not in self._outcomes:

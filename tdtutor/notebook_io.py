@@ -1,8 +1,6 @@
 """Showing things in whatever runs the code: JupyterLab, a notebook runner, or a terminal."""
 
-import signal
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -29,21 +27,6 @@ def display_now(view: View) -> None:
         sys.modules["IPython"].display.display(view)
     else:
         print(repr(view))
-
-
-def run_interruptibly(work: Callable[[], None]) -> None:
-    """JupyterLab sends clicks to a side thread of the kernel, which no interrupt reaches."""
-    if not kernel() or threading.current_thread() is threading.main_thread():
-        return work()
-
-    def on_main_thread() -> None:
-        ignoring = signal.signal(signal.SIGINT, signal.default_int_handler)
-        try:
-            work()
-        finally:
-            signal.signal(signal.SIGINT, ignoring)
-
-    kernel().io_loop.add_callback(on_main_thread)
 
 
 @contextmanager

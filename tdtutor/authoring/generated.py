@@ -40,9 +40,9 @@ def _lessons(course: Course, page: str) -> str:
     ]
     text = _table(["", "Lesson", "Id", "Minutes", "Take first"], rows)
     if short := [course.lesson(name) for name in course.short_path]:
-        links = ", then ".join(_link(lesson.title, lesson, page) for lesson in short)
+        links = ", then ".join(_link(f"lesson {numbers[one.id]}", one, page) for one in short)
         minutes = sum(lesson.minutes for lesson in short)
-        text += f"\n\n**Short of time?** This path takes {minutes} minutes: {links}."
+        text += f"\n\n**Short of time?** In {minutes} minutes, take {links}."
     return text
 
 
@@ -56,8 +56,8 @@ def _field_guide(course: Course, page: str) -> str:
     raised = [row for row in rows if row[0].startswith("`")]
     silent = [row for row in rows if not row[0].startswith("`")]
     sections = [
-        f"## It raises\n\n{_table(['Message', *rest], raised)}" * bool(raised),
-        f"## It runs, but something is off\n\n{_table(['Symptom', *rest], silent)}" * bool(silent),
+        f"## Error messages\n\n{_table(['Message', *rest], raised)}" * bool(raised),
+        f"## Symptoms\n\n{_table(['Symptom', *rest], silent)}" * bool(silent),
     ]
     return "\n\n".join(filter(None, sections))
 

@@ -70,12 +70,13 @@ def finding_html(finding: Finding) -> str:
 
 
 def _facts(finding: Finding) -> str:
-    key = (finding.key,) if isinstance(finding.key, str) else finding.key
+    # A plain name may be a key, a variable or a keyword.
+    name = key_text(finding.key) if isinstance(finding.key, tuple) else finding.key
     facts = {
-        "key": key_text(tuple(map(str, key))) if key else None,
+        "at": name and f"`{name}`",
         "entry": finding.entry,
         "step": finding.step,
         "expected": finding.expected,
         "actual": finding.actual,
     }
-    return " · ".join(f"{name} {value}" for name, value in facts.items() if value is not None)
+    return " · ".join(f"{label} {value}" for label, value in facts.items() if value is not None)

@@ -167,6 +167,9 @@ def _alert(mismatch: Mismatch, noun: str, labels: dict[int, str]) -> str:
         usual = f"the other {mismatch.total - mismatch.differing:,}"
         if mismatch.differing > 1:
             usual = f"{mismatch.total - mismatch.differing:,} of {mismatch.total:,}"
+    if labels and not mismatch.path:
+        verb = subject.removeprefix("the value ")
+        return f"{odd} {verb} {mismatch.actual}, but {usual} {verb} {mismatch.expected}"
     return f"{subject} {mismatch.actual} in {odd}, but {mismatch.expected} in {usual}"
 
 
