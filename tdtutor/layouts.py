@@ -4,16 +4,24 @@ A value can only be a tensor if torch is loaded, so libraries are looked up, nev
 """
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from enum import Enum
 from functools import cache, lru_cache
-from itertools import starmap
+from itertools import chain, starmap
+from operator import attrgetter, countOf, itemgetter
 from typing import Any
 
 from tdtutor.mismatches import find_mismatches
 from tdtutor.records import RAGGED_AXIS, Column, KeyPath, Kind, Layout, Lineup, Mismatch, Node
 
 DEEPEST = 40
+
+_PLAIN = frozenset({str, int, float, bool, type(None)})
+_SHAPE, _DTYPE, _DEVICE, _IS_CPU = map(attrgetter, ("shape", "dtype", "device", "is_cpu"))
+_BATCH_SIZE, _LEAVES = attrgetter("_batch_size"), attrgetter("_tensordict")
+_Facts = list[Sequence[object]]  # each holds one fact, such as a shape, for every entry
 
 # A Node's fields as a tuple: cheap to make and to hash, so entries are grouped before any Node is.
 _Row = tuple[KeyPath, Kind, Any, str, str, int, str]
@@ -45,58 +53,96 @@ def layout_of(value: object) -> Layout:
     return _layout(walk.rows, walk.mismatches)
 
 
-def lineup_of(entries: Iterable[object], labels: Sequence[str] | None = None) -> Lineup:
-    """Entries side by side. Without labels, entries that share a layout share a column."""
+def lineup_of(
+    entries: Iterable[object], labels: Sequence[str] | None = None, only: str | None = None
+) -> Lineup:
+    """Entries side by side. Without labels, entries that share a layout share a column.
+
+    With `only`, tensors under any other key are neither read nor shown.
+    """
+    values = list(entries)
     groups: dict[object, tuple[_Walk, list[int]]] = {}
-    total = 0
-    walked: dict[object, list[int]] = {}
-    previous: object = None
-    alike: list[int] | None = None
-    tensor = getattr(sys.modules.get("torch"), "Tensor", None)
-    tensordict = getattr(sys.modules.get("tensordict"), "TensorDict", None)
-    for index, entry in enumerate(entries):
-        total += 1
-        outline = None if labels else _outline(entry, tensor, tensordict)
-        if outline != previous:  # comparing is cheaper than hashing, and neighbours often agree
-            previous, alike = outline, None if outline is None else walked.get(outline)
-        if alike:
-            alike.append(index)
-            continue
+    facts: _Facts = [range(len(values))] if labels else _differences(values, only)
+    for alike in _grouped(facts, len(values)):
         walk = _Walk(previews=False)
-        walk.visit(entry, (), 0)
-        key = index if labels else (frozenset(walk.rows), tuple(walk.mismatches))
-        members = groups.setdefault(key, (walk, []))[1]
-        members.append(index)
-        if outline is not None:
-            alike = walked[outline] = members
+        walk.visit(values[alike[0]], (), 0)
+        if only is not None:
+            walk.rows = [row for row in walk.rows if row[1] != "tensor" or only in row[0]]
+        key = alike[0] if labels else (frozenset(walk.rows), tuple(walk.mismatches))
+        groups.setdefault(key, (walk, []))[1].extend(alike)
     columns = tuple(
-        Column(tuple(at), _layout(walk.rows, walk.mismatches), labels[at[0]] if labels else "")
+        Column(
+            tuple(sorted(at)), _layout(walk.rows, walk.mismatches), labels[at[0]] if labels else ""
+        )
         for walk, at in groups.values()
     )
-    return Lineup(columns, find_mismatches(columns), total)
+    return Lineup(columns, find_mismatches(columns), len(values))
 
 
-def _outline(value: Any, tensor: Any, tensordict: Any, depth: int = 0) -> object:
-    """A quick key, equal only for entries of one layout. None unless all is plain tensors."""
-    cls, batch = type(value), None
-    if cls is tensordict:
-        value, batch = value._tensordict, value._batch_size
-    if type(value) is not dict or depth > 4:
-        return None
-    parts: list[object] = [cls, batch]
-    for key, child in value.items():
-        if type(key) is not str:
-            return None
-        if type(child) is tensor:
-            try:
-                parts += (key, child.shape, child.dtype, child.is_cpu or child.device)
-            except RuntimeError:  # a nested tensor has no shape
-                return None
-        elif (inner := _outline(child, tensor, tensordict, depth + 1)) is not None:
-            parts += (key, inner)
-        else:
-            return None
-    return tuple(parts)
+def _grouped(facts: _Facts, total: int) -> list[Sequence[int]]:
+    """The positions that agree on every fact."""
+    if not facts:
+        return [range(total)] if total else []
+    groups: dict[object, list[int]] = defaultdict(list)
+    for at, key in enumerate(facts[0] if len(facts) == 1 else zip(*facts, strict=True)):
+        groups[key].append(at)
+    return list(groups.values())
+
+
+def _differences(values: Sequence[Any], only: str | None, depth: int = 0) -> _Facts:
+    """The facts on which values differ: those that agree on all of them share a layout.
+
+    It goes leaf by leaf across all entries, which keeps the loops over entries out of Python.
+    """
+    unknown: _Facts = [range(len(values))]
+    if len(values) < 2 or depth > 6:
+        return unknown if len(values) > 1 else []
+    if kinds := _varying(values, type):
+        return _within_groups(kinds, values, only, depth)
+    cls = type(values[0])
+    if cls in _PLAIN:
+        return []
+    if cls is getattr(sys.modules.get("torch"), "Tensor", None):
+        try:
+            devices = [] if all(map(_IS_CPU, values)) else _varying(values, _DEVICE)
+            return devices + _varying(values, _SHAPE) + _varying(values, _DTYPE)
+        except RuntimeError:  # a nested tensor has no shape
+            return unknown
+    if cls is getattr(sys.modules.get("numpy"), "ndarray", None):
+        return _varying(values, _SHAPE) + _varying(values, _DTYPE)
+    if cls is list and _PLAIN.issuperset(map(type, chain.from_iterable(values))):
+        return _varying(values, len)
+    facts: _Facts = []
+    if cls is getattr(sys.modules.get("tensordict"), "TensorDict", None):
+        facts, values = _varying(values, _BATCH_SIZE), list(map(_LEAVES, values))
+        if set(map(type, values)) != {dict}:
+            return unknown
+    elif cls is not tuple and (
+        cls is not dict or not {str}.issuperset(map(type, chain.from_iterable(values)))
+    ):
+        return unknown
+    if keys := _varying(values, len if cls is tuple else tuple):
+        return facts + _within_groups(keys, values, only, depth)
+    for name in range(len(values[0])) if cls is tuple else values[0]:
+        if only in (None, name) or family_of(values[0][name]) != "tensor":
+            children = list(map(itemgetter(name), values))
+            facts += _differences(children, None if name == only else only, depth + 1)
+    return facts
+
+
+def _varying(values: Sequence[Any], read: Callable[[Any], object]) -> _Facts:
+    is_uniform = countOf(map(read, values), read(values[0])) == len(values)
+    return [] if is_uniform else [list(map(read, values))]
+
+
+def _within_groups(facts: _Facts, values: Sequence[Any], only: str | None, depth: int) -> _Facts:
+    leaders = [0] * len(values)
+    for group in _grouped(facts, len(values)):
+        inner = _differences([values[at] for at in group], only, depth + 1)
+        for alike in _grouped(inner, len(group)):
+            for at in alike:
+                leaders[group[at]] = group[alike[0]]
+    return [leaders]
 
 
 def holds_data(value: object) -> bool:
@@ -136,6 +182,13 @@ def _preview(value: object) -> str:
     if type(value) is bool or (type(value) is int and value.bit_length() <= 64):
         return repr(value)
     return ""
+
+
+def _key_name(key: object) -> str:
+    if type(key) is tuple:
+        return f"({', '.join(map(_key_name, key))})"
+    name = key._name_ if isinstance(key, Enum) else _preview(key)
+    return name or type(key).__name__
 
 
 def _common_shape(shapes: Sequence[Sequence[int]]) -> tuple[int, ...]:
@@ -210,8 +263,7 @@ class _Walk:
         dims = len(shape or ())
         self.rows.append((path, "group", shape, type(value).__name__, "", dims, note))
         for key, child in items:
-            name = key if type(key) is str else _preview(key) or type(key).__name__
-            self.visit(child, (*path, name), dims)
+            self.visit(child, (*path, key if type(key) is str else _key_name(key)), dims)
 
     def _tensordict(self, value: Any, path: KeyPath, dims: int) -> None:
         note = "locked" if self.previews and not path and value.is_locked else ""
@@ -249,6 +301,9 @@ class _Walk:
             self._group(value, path, None, zip(names, items, strict=False))
         elif any(holds_data(item) for item in items):
             self._group(value, path, None, enumerate(items))
+            if self.previews:  # within a lineup, only the entries are compared
+                found = lineup_of(items).mismatches
+                self.mismatches += [replace(m, path=(*path, str(m.entry), *m.path)) for m in found]
         else:
             shape = [len(items)]
             while items and len(shape) < 8 and all(type(item) is list for item in items):

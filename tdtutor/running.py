@@ -1,11 +1,10 @@
 """One seeded run of the user's code, and its outcome."""
 
 import io
-import random
 import sys
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from collections.abc import Callable
+from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import replace
 
 from tdtutor.diagnosis import diagnose
@@ -14,31 +13,8 @@ from tdtutor.layouts import family_of, layout_of
 from tdtutor.records import Outcome
 from tdtutor.render.outcomes import NO_MESSAGE
 from tdtutor.render.pictures import Drawing
+from tdtutor.seeding import seeded
 from tdtutor.summaries import bounded, message_of, summary_of
-
-SEED = 0
-
-
-@contextmanager
-def seeded() -> Iterator[None]:
-    """Seed Python, numpy and torch, and put their states back afterwards."""
-    import numpy as np
-    import torch
-
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    # Asking for a GPU's state would start the GPU.
-    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
-    try:
-        with torch.random.fork_rng(devices=gpus):
-            random.seed(SEED)
-            np.random.seed(SEED)
-            torch.default_generator.manual_seed(SEED)
-            if gpus:
-                torch.cuda.manual_seed_all(SEED)
-            yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
 
 
 def run(call: Callable[[], object], failed: Callable[[BaseException], Outcome]) -> Outcome:
@@ -77,10 +53,7 @@ def _succeeded(result: object) -> Outcome:
     if isinstance(result, Drawing):
         return Outcome("ok", "", picture=result.picture)
     is_batch = family_of(result) in ("tensordict", "tensorclass", "lazy")
-    try:
-        text = "" if result is None else summary_of(result)
-    except Exception:  # the run succeeded, even if its result's repr does not
-        text = f"a {type(result).__name__} that cannot be printed"
+    text = "" if result is None else summary_of(result)
     return Outcome("ok", text, picture=layout_of(result) if is_batch else None)
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterator
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 from tdtutor.layouts import DEEPEST, family_of
@@ -18,7 +19,10 @@ _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 def summary_of(value: object) -> str:
     """Floats keep DIGITS significant digits, so that rounding noise is no change."""
-    return bounded(value if isinstance(value, str) else _text(value, ()))
+    try:
+        return bounded(value if isinstance(value, str) else _text(value, ()))
+    except Exception:  # a broken repr is no failure of the run
+        return f"a {type(value).__name__} that cannot be printed"
 
 
 def bounded(text: str, longest: int = LONGEST) -> str:
@@ -65,6 +69,9 @@ def _text(value: Any, ancestors: tuple[int, ...]) -> str:
         return _joined(opening, [_text(item, inside) for item in value], closing)
     if isinstance(value, set | frozenset):
         return _joined("{", sorted(_text(item, inside) for item in value), "}")
+    if is_dataclass(value) and not isinstance(value, type):
+        parts = [f"{f.name}={_text(getattr(value, f.name), inside)}" for f in fields(value)]
+        return _joined(f"{type(value).__name__}(", parts, ")")
     return repr(value)
 
 
@@ -92,7 +99,7 @@ def _tensor(tensor: Any, inside: tuple[int, ...]) -> str:
     dtype = str(tensor.dtype).removeprefix("torch.")
     if tensor.is_meta:
         return f"{dtype} {shape_text(tensor.shape)} on meta"
-    dense = tensor.detach().to_dense().cpu()
+    dense = tensor.detach().to_dense().resolve_conj().cpu()
     return _array((dense.double() if dense.is_floating_point() else dense).numpy(), dtype, inside)
 
 

@@ -1,5 +1,6 @@
 import functools
 import random
+from dataclasses import dataclass
 
 import ipywidgets
 import matplotlib.pyplot as plt
@@ -95,6 +96,11 @@ def test_states_past_the_limit_run_on_demand():
     assert calls[MOST_STATES_UP_FRONT:] == [99]
 
 
+@dataclass
+class Result:
+    values: torch.Tensor
+
+
 def bumped(tensor):
     tensor.view(-1)[tensor.numel() // 2] += 1
     return tensor
@@ -110,6 +116,7 @@ def bumped(tensor):
         (torch.zeros(3), torch.zeros(3, 1)),
         (torch.zeros(3), torch.zeros(3).double()),
         (torch.zeros(100, 100), bumped(torch.zeros(100, 100))),
+        (Result(torch.zeros(5000)), Result(bumped(torch.zeros(5000)))),
         (np.zeros(5000), np.eye(1, 5000, 2500)[0]),
         (TensorDict(x=torch.zeros(900)), TensorDict(x=bumped(torch.zeros(900)))),
     ],

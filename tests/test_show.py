@@ -112,6 +112,17 @@ def test_the_odd_one_among_thousands_of_entries():
     assert "entry 4321" in repr(show(entries))
 
 
+def test_the_odd_one_in_a_list_inside_a_dict():
+    lines = repr(show({"steps": [torch.zeros(2)] * 999 + [torch.zeros(3)]})).splitlines()
+    assert "999" in lines[0]
+    assert lines[3].split()[:2] == ["999", "[3]"]
+
+
+def test_tuple_keys_of_a_dict_stay_apart():
+    value = {("a", "b"): torch.zeros(3), ("a", "c"): torch.zeros(4)}
+    assert row(value, "('a', 'b')").endswith("[3] float32")
+
+
 def test_output_is_bounded_when_everything_differs():
     keys = [f"{n}{'<' * 500}" for n in range(200)]
     entries = [TensorDict({k: torch.zeros(1, n) for k in keys}, [1]) for n in range(1, 30)]

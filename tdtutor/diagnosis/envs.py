@@ -1,17 +1,11 @@
 """`check_env()`: find where an env's output drifts from its spec or from itself."""
 
-import random
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from importlib import import_module
 from numbers import Integral
 from types import ModuleType
 from typing import Any
-
-import numpy as np
-import torch
 
 from tdtutor.diagnosis import diagnose
 from tdtutor.diagnosis.drift.buffers import SharedBuffers
@@ -21,11 +15,11 @@ from tdtutor.diagnosis.frames import user_line
 from tdtutor.records import Finding
 from tdtutor.render import markup
 from tdtutor.render.findings import Findings
+from tdtutor.seeding import SEED, seeded
 
 FEWEST_STEPS = 200
 MOST_STEPS = 1000
 ENOUGH_ENDS = 3
-_SEED = 0
 # Module, class, the module that runs it, and what it calls a declaration. The classes are
 # looked up, not imported: importing torchrl changes the start method of worker processes.
 _KINDS = (
@@ -73,7 +67,7 @@ def check_env(env: Any, steps: int | None = None) -> EnvFindings:
         raise TypeError(f"steps must be a whole number, such as steps=200, but got {steps!r}.")
     if steps is not None and steps < 1:
         raise ValueError(f"steps must be at least 1, but got {steps}. Try steps=200.")
-    with _own_random_state():
+    with seeded():
         return EnvFindings(_run(env, steps))
 
 
@@ -87,7 +81,7 @@ def _run(env: Any, limit: int | None) -> _Run:
     failure: list[Finding] = []
     stop = ""
     try:
-        for moment in driver.moments_of(env, _SEED):
+        for moment in driver.moments_of(env, SEED):
             if isinstance(moment, When):
                 if not moment.is_reset and _is_enough(steps, ends, limit):
                     break
@@ -150,21 +144,6 @@ def _not_an_env(env: object) -> str:
     if callable(env) and (name := getattr(env, "__name__", None)):
         return f"{wanted}, but got {name} itself. Call it first, and pass the env it returns."
     return f"{wanted}, but got {type(env).__name__}. Pass a torchrl EnvBase or a gymnasium.Env."
-
-
-@contextmanager
-def _own_random_state() -> Iterator[None]:
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    in_use = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
-    try:
-        with torch.random.fork_rng(devices=in_use):
-            random.seed(_SEED)
-            np.random.seed(_SEED)
-            torch.default_generator.manual_seed(_SEED)
-            yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
 
 
 def _coverage(run: _Run) -> str:

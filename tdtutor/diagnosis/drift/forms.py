@@ -104,7 +104,7 @@ def _pattern(times: list[When], chances: int) -> str:
     if chances == 1:
         return ""
     if len(times) == chances:
-        return " It differs every time."
+        return " This happens on every reset and step."
     count = f"{len(times)} of {chances} outputs"
     if all(when.ends for when in times):
         return f" This happens only on a step that ends an episode ({count})."
