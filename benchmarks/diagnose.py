@@ -2,8 +2,9 @@
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from time import process_time
-from timeit import repeat
+from timeit import timeit
 
 import torch
 from IPython.core.ultratb import VerboseTB
@@ -14,6 +15,7 @@ from tdtutor import diagnose
 ENTRIES, LEAVES, REPEATS = 1_000, 10, 5
 LEAST_SPEEDUP = 20
 MOST_GROWTH = 15  # at ten times the entries: linear, with room for noise
+VERBOSE = VerboseTB(include_vars=True)
 
 
 def failed_stack(count: int) -> Exception:
@@ -28,18 +30,28 @@ def failed_stack(count: int) -> Exception:
     raise SystemExit("the stack did not fail")
 
 
-def best(work: Callable[[], object]) -> float:
-    # CPU time, so that other work on the machine does not count.
-    return min(repeat(work, timer=process_time, number=1, repeat=REPEATS))
+def best(*works: tuple[int, Callable[[Exception], object]]) -> list[float]:
+    """Each is timed on an error that it has never seen, and in turn, to share any noise."""
+    times: list[list[float]] = [[] for _ in works]
+    for _ in range(REPEATS):
+        for taken, (count, work) in zip(times, works, strict=True):
+            # CPU time, so that other work on the machine does not count.
+            taken.append(timeit(partial(work, failed_stack(count)), timer=process_time, number=1))
+    return [min(taken) for taken in times]
+
+
+def diagnosis(error: Exception) -> str:
+    return repr(diagnose(error))
+
+
+def verbose(error: Exception) -> str:
+    return VERBOSE.text(type(error), error, error.__traceback__)
 
 
 def main() -> int:
-    small, large = failed_stack(ENTRIES), failed_stack(10 * ENTRIES)
-    if diagnose(large).findings[0].entry != 5 * ENTRIES:
+    if diagnose(failed_stack(10 * ENTRIES)).findings[0].entry != 5 * ENTRIES:
         raise SystemExit("diagnose named the wrong entry")
-    verbose = VerboseTB(include_vars=True)
-    peer = best(lambda: verbose.text(type(small), small, small.__traceback__))
-    ours, larger = best(lambda: repr(diagnose(small))), best(lambda: repr(diagnose(large)))
+    peer, ours, larger = best((ENTRIES, verbose), (ENTRIES, diagnosis), (10 * ENTRIES, diagnosis))
 
     print(f"%xmode Verbose, {ENTRIES:,} entries: {peer * 1000:.0f} ms")
     print(f"diagnose, {ENTRIES:,} entries: {ours * 1000:.1f} ms")
