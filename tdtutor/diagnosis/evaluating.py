@@ -6,14 +6,15 @@ The operands of a failed operation are often temporaries, such as `x.mean(1)`, a
 import ast
 import builtins
 import operator
+import sys
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from itertools import islice
 from math import inf
 from typing import Any
 
-from tdtutor.diagnosis import recomputing, values
-from tdtutor.diagnosis.costs import PYTHON_STEP, TooCostly, is_inert, spend
+from tdtutor.diagnosis import recomputing, syntax, values
+from tdtutor.diagnosis.costs import PYTHON_STEP, TooCostly, is_inert, size_of, spend
 from tdtutor.diagnosis.stand_ins import hollow
 from tdtutor.diagnosis.values import MOST_ITEMS, UNKNOWN, is_a, is_array, items_of, shape_of
 
@@ -49,6 +50,14 @@ def evaluate(node: ast.AST, scope: Scope) -> Any:
         return _evaluate(node, scope)
     except Exception:
         return UNKNOWN
+
+
+def truth_of(test: ast.expr, scope: Scope) -> bool | None:
+    """None if unknown, as it is after a random draw."""
+    if any(word.startswith("rand") for word in syntax.words_in(test)):
+        return None
+    answer = evaluate(test, scope)
+    return bool(answer) if is_inert(answer, 1) and size_of(answer) else None
 
 
 def bindings(generators: list[ast.comprehension], scope: Scope, most: int) -> list[Scope]:
@@ -139,7 +148,11 @@ def _evaluate(node: ast.AST, scope: Scope) -> Any:
         case ast.ListComp(elt=item) | ast.GeneratorExp(elt=item):
             return [evaluate(item, inner) for inner in _bindings(node.generators, scope)]
         case ast.IfExp(test=test, body=body, orelse=otherwise):
-            return _evaluate(body if _known(_evaluate(test, scope)) else otherwise, scope)
+            answer = truth_of(test, scope)
+            return UNKNOWN if answer is None else _evaluate(body if answer else otherwise, scope)
+        case ast.UnaryOp(op=ast.Not(), operand=operand):
+            answer = truth_of(operand, scope)
+            return UNKNOWN if answer is None else not answer
         case ast.UnaryOp(op=op, operand=operand):
             return _operate(type(op), [_evaluate(operand, scope)])
         case ast.Compare(left=left, ops=[ast.Is() | ast.IsNot() as op], comparators=[right]):
@@ -147,6 +160,11 @@ def _evaluate(node: ast.AST, scope: Scope) -> Any:
             if pair[0] is UNKNOWN or pair[1] is UNKNOWN:
                 return UNKNOWN
             return (pair[0] is pair[1]) == isinstance(op, ast.Is)
+        case ast.Compare(left=left, ops=[ast.In() | ast.NotIn() as op], comparators=[right]):
+            member, among = _evaluate(left, scope), _iterate(_evaluate(right, scope))
+            if not is_inert([member, among], 1):
+                return UNKNOWN
+            return (member in among) == isinstance(op, ast.In)
         case ast.BinOp() | ast.Compare(ops=[_]):
             sign, left, right = binary_parts(node)
             return _operate(sign, [_evaluate(left, scope), _evaluate(right, scope)])
@@ -194,6 +212,8 @@ def _call(call: ast.Call, scope: Scope) -> Any:
         owner, name = evaluate(call.func.value, scope), call.func.attr
         if is_array(owner) or (is_a(owner, "module") and recomputing.is_numeric_module(owner)):
             return recomputing.call_library(owner, name, arguments, keywords)
+        if owner is sys.modules.get("numpy.random") or is_a(owner, "Generator", "RandomState"):
+            return recomputing.numpy_draw(name, arguments, keywords)
         if name == "get" and _is_stock(owner, "get"):
             return _subscript(owner, arguments[0])
         if name in ("keys", "values", "items") and is_a(owner, "dict") and _is_stock(owner, name):
@@ -201,6 +221,8 @@ def _call(call: ast.Call, scope: Scope) -> Any:
     function = _evaluate(call.func, scope)
     if is_a(function, "Module"):
         return _layer_output(function, *arguments)
+    if function is dict and not arguments and "" not in keywords:
+        return keywords
     if function is len:
         shape = shape_of(arguments[0])
         return shape[0] if shape else len(_iterate(arguments[0]))

@@ -17,6 +17,7 @@ from tdtutor.diagnosis.provenance import (
 )
 from tdtutor.diagnosis.scene import Frame, Scene
 from tdtutor.diagnosis.values import UNKNOWN, is_a, items_of, shape_of
+from tdtutor.layouts import lineup_of
 from tdtutor.mismatches import find_mismatches
 from tdtutor.records import RAGGED_AXIS, KeyPath, Lineup, Mismatch, Node
 
@@ -27,6 +28,7 @@ STACKS = ("stack", "_stack", "dense_stack_tds", "lazy_stack", "maybe_dense_stack
 CONVERTS: tuple[str, ...] = ("tensor", "as_tensor", "from_numpy", "array", "asarray", "Tensor")
 CONVERTS += ("FloatTensor", "LongTensor", "LazyStackedTensorDict", "nested_tensor")
 _JOINS = frozenset((*CONCATENATES, *PADS, *COLLATES, *STACKS, *CONVERTS, "_flip_list"))
+_MOST_COMPARED_WHOLE = 256
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -100,7 +102,23 @@ def _free_axis(name: str, axis: Any, entries: Any) -> int | None:
     return None
 
 
-def fatal_mismatches(scene: Scene, join: Join, lineup: Lineup) -> list[Mismatch]:
+def _tripped_key(scene: Scene) -> KeyPath | None:
+    keys = [values.as_path(frame.get("key")) for frame in scene.library]
+    return next((key[-1:] for key in reversed(keys) if key), None)
+
+
+def lined_up(scene: Scene, join: Join) -> tuple[Lineup, list[Mismatch]]:
+    """The entries side by side, and what is fatal. Of many, the key in hand is compared first."""
+    if len(join.entries) > _MOST_COMPARED_WHOLE and (tripped := _tripped_key(scene)):
+        lineup = lineup_of(join.entries, only=tripped[0])
+        fatal = _fatal_mismatches(scene, join, lineup)
+        if fatal and all(tripped[0] in each.path for each in lineup.mismatches):
+            return lineup, fatal
+    lineup = lineup_of(join.entries)
+    return lineup, _fatal_mismatches(scene, join, lineup)
+
+
+def _fatal_mismatches(scene: Scene, join: Join, lineup: Lineup) -> list[Mismatch]:
     """The disagreements that this join cannot bear, the one that it tripped on first."""
     found = list(lineup.mismatches)
     if join.free_axis is not None:
@@ -111,8 +129,7 @@ def fatal_mismatches(scene: Scene, join: Join, lineup: Lineup) -> list[Mismatch]
     if join.name in ("lazy_stack", "LazyStackedTensorDict", "maybe_dense_stack"):
         is_of_leaves = values.is_array(join.entries[0])
         found = [each for each in found if is_of_leaves or not each.path]
-    keys = [values.as_path(frame.get("key")) for frame in scene.library]
-    tripped = next((key[-1:] for key in reversed(keys) if key), None)
+    tripped = _tripped_key(scene)
     if join.name == "lazy":
         found = [each for each in found if tripped is None or tripped[0] in each.path]
         if tripped is None and not scene.running(*STACKS):

@@ -11,7 +11,8 @@ from tdtutor.diagnosis.evaluating import OPERATORS, binary_parts
 from tdtutor.diagnosis.scene import Frame, Scene
 from tdtutor.diagnosis.values import UNKNOWN, is_a, is_array, is_tensordict
 
-_PLUMBING = ("_call_impl", "_wrapped_call_impl", "__torch_function__", "wrapper", "inner")
+_PLUMBING: tuple[str, ...] = ("_call_impl", "_wrapped_call_impl", "__torch_function__", "inner")
+_PLUMBING += ("wrapper", "wrapped")
 _TRUTH_TESTS = ("TO_BOOL", "POP_JUMP", "JUMP_IF", "UNARY_NOT")
 
 
@@ -50,8 +51,14 @@ def operations_of(scene: Scene) -> Iterator[Operation]:
             continue
         if running := running_operation(frame):
             yield running
+        if frame.opname == "COMPARE_OP" and frame.node and _is_a_test(frame):
+            yield _operation(frame, "truth", [frame.node])  # from Python 3.13, the same step
         if not frame.is_user:
             yield entered_operation(frame)
+
+
+def _is_a_test(frame: Frame) -> bool:
+    return getattr(frame.ancestry[-2], "test", None) is frame.node
 
 
 def entered_operation(frame: Frame) -> Operation:

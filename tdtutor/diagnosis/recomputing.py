@@ -24,6 +24,8 @@ _PURE = frozenset(_PURE_NAMES.split())
 # Zeros stand in for what is drawn at random, or left unset: only the layout matters.
 _ZERO_FILLED = {"rand": "zeros", "randn": "zeros", "empty": "zeros"}
 _ZERO_FILLED |= {f"{name}_like": "zeros_like" for name in _ZERO_FILLED}
+_SIZE_POSITIONS = {"random": 0, "standard_normal": 0}
+_SIZE_POSITIONS |= dict.fromkeys(("normal", "uniform", "randint", "integers"), 2)
 # The sizes of these results are not those of the operands, so a small model cannot give them.
 _UNSCALED_NAMES = """
     arange array asarray cat concat concatenate cumsum flatten linspace nonzero one_hot repeat
@@ -42,6 +44,8 @@ def call_library(owner: Any, name: str, arguments: list[Any], keywords: dict[str
         if name in ("randint", "randperm"):
             arguments, keywords = [keywords.get("size", arguments[-1])], {"dtype": owner.int64}
             name = "zeros"
+            if prod(values.sizes_in(arguments) or ()) == 1:
+                return UNKNOWN  # one random number may go on to serve as a size
         name = _ZERO_FILLED.get(name, name)
     elif name in values.state_of(owner) or not is_inert(owner, inf):
         return UNKNOWN
@@ -53,6 +57,19 @@ def call_library(owner: Any, name: str, arguments: list[Any], keywords: dict[str
     if is_array(owner):
         return apply(name, getattr(type(owner), name), [owner, *arguments], keywords)
     return apply(name, getattr(owner, name), arguments, keywords)
+
+
+def numpy_draw(name: str, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+    """Zeros in the layout of a draw from `numpy.random` or from one of its generators."""
+    size = arguments
+    if name not in ("rand", "randn"):
+        position = _SIZE_POSITIONS[name]
+        size = [keywords["size"] if "size" in keywords else arguments[position]]
+    dtype = keywords.get("dtype", "int64" if name in ("randint", "integers") else "float64")
+    shape = values.sizes_in(size)
+    if not shape or prod(shape) == 1:
+        return UNKNOWN
+    return call_library(sys.modules["numpy"], "zeros", [shape], {"dtype": dtype})
 
 
 def _read_only(value: Any) -> Any:

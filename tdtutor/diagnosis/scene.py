@@ -11,11 +11,12 @@ from typing import Any, TypeVar
 from tdtutor.diagnosis import syntax
 from tdtutor.diagnosis.evaluating import Scope, bindings, evaluate
 from tdtutor.diagnosis.frames import chain_of, is_user_step, steps_of
-from tdtutor.diagnosis.values import MOST_ITEMS, UNKNOWN, is_a, items_of
+from tdtutor.diagnosis.values import UNKNOWN, is_a, items_of
 
 # Deep recursion repeats itself, so its middle adds nothing.
 _OUTER_FRAMES, _INNER_FRAMES = 40, 80
-_MOST_ROUNDS = 200
+_MOST_ROUNDS = 200  # of a comprehension, as candidates for the one that failed
+_MOST_COMPARED = 5_000  # rounds whose values are lined up
 _MOST_USER_FRAMES = 12
 _MOST_UNUSED = 200  # variables that the code of a frame does not mention; the newest count
 _SHELL_NAMES = ("In", "Out")
@@ -32,18 +33,28 @@ def _plain(variables: Any) -> dict[str, Any]:
 
 
 class Frame:
-    def __init__(self, step: TracebackType, round_: Scope | None = None) -> None:
+    def __init__(self, step: TracebackType) -> None:
         self.step = step
-        self.round = round_  # the scope of one round of the comprehension that was running
+        self.round: Scope | None = (
+            None  # the scope of one round of the comprehension that was running
+        )
         self.code = step.tb_frame.f_code
         self.name = self.code.co_name
-        self.is_user = is_user_step(step)
+        # A tensor subclass only passes on the operation that the line above it asked for.
+        self.is_user = is_user_step(step) and self.name != "__torch_function__"
         module = dict.get(step.tb_frame.f_globals, "__name__")
         self.module = module if type(module) is str else ""
         self.package = "" if self.is_user else self.module.partition(".")[0]
         self.opname = syntax.opname_at(self.code, step.tb_lasti)
         self.is_raising = self.opname == "RAISE_VARARGS"
         self._values: dict[ast.AST, Any] = {}
+        self._rounds: dict[ast.AST, list[Any]] = {}
+
+    def in_round(self, scope: Scope) -> "Frame":
+        frame = Frame(self.step)
+        frame.round, frame._rounds = scope, self._rounds
+        frame.ancestry = self.ancestry
+        return frame
 
     @cached_property
     def locals(self) -> dict[str, Any]:
@@ -136,11 +147,14 @@ class Frame:
 
     def rounds(self, node: ast.AST) -> list[Any]:
         """A node's value in each round of the comprehension around it, whose variables are gone."""
-        for outer in reversed(self.ancestry):
-            if isinstance(outer, ast.ListComp | ast.GeneratorExp | ast.DictComp | ast.SetComp):
-                scopes = bindings(outer.generators, self.scope, MOST_ITEMS)
-                return [evaluate(node, scope) for scope in scopes]
-        return []
+        kinds = ast.ListComp | ast.GeneratorExp | ast.DictComp | ast.SetComp
+        around: list[Any] = [outer for outer in self.ancestry if isinstance(outer, kinds)]
+        if around and node not in self._rounds:
+            scopes = bindings(around[-1].generators, self.scope, _MOST_COMPARED + 1)
+            # A part of the rounds would give wrong counts.
+            scopes = scopes if len(scopes) <= _MOST_COMPARED else scopes[:1]
+            self._rounds[node] = [evaluate(node, scope) for scope in scopes]
+        return self._rounds.get(node, [])
 
     def keywords(self) -> dict[str, Any]:
         """The keyword arguments of the running call, with any `**mapping` spread out."""
@@ -235,7 +249,7 @@ def _each_round(frame: Frame) -> list[Frame]:
     if not frame.is_user or not frame.generators:
         return [frame]
     rounds = bindings(frame.generators, frame.scope, _MOST_ROUNDS)
-    return [Frame(frame.step, each) for each in rounds] or [frame]
+    return [frame.in_round(each) for each in rounds] or [frame]
 
 
 def _explains(

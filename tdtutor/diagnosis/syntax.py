@@ -161,6 +161,7 @@ def name_at(code: CodeType, offset: int) -> str:
     return next(str(each.argval) for each in dis.get_instructions(code) if each.offset == offset)
 
 
+@lru_cache(maxsize=16)
 def function_tree(code: CodeType) -> ast.Module:
     """A function's own syntax; empty with no source."""
     text = _function_text(code, linecache.getlines(code.co_filename))

@@ -102,6 +102,8 @@ def _copy(value: Any) -> Any:
 def working_cast(trial: Trial) -> tuple[list[Operand], str] | None:
     """The operands to cast, and the dtype, that make the operation run."""
     operation = trial.operation
+    if trial.succeeds({each: _ones(held) for each, held in trial.given.items()}):
+        return None  # the values were the cause, as in a whole division by zero
     tensors = [each for each in operation.everything if _has_tensor(each.value)]
     # Data bends to the model, and other dtypes bend to torch's defaults.
     tensors.sort(key=lambda each: is_a(each.value, "Parameter"))
@@ -117,6 +119,12 @@ def working_cast(trial: Trial) -> tuple[list[Operand], str] | None:
             if changed and trial.succeeds({e: _cast(trial.given[e], dtype) for e in changed}):
                 return changed, dtype
     return None
+
+
+def _ones(value: Any) -> Any:
+    if type(value) in (int, float):
+        return type(value)(1)
+    return _copy(value).fill_(1) if is_tensor(value) else value
 
 
 def _cast(value: Any, dtype: str) -> Any:

@@ -265,6 +265,10 @@ def shape_of(value: Any) -> Shape | None:
     return None if sizes is None else tuple(size if type(size) is int else -1 for size in sizes)
 
 
+def env_batch_of(env: object) -> Shape | None:
+    return sizes_in(state_of(env).get("_batch_size")) if is_a(env, "EnvBase") else None
+
+
 def dtype_of(value: Any) -> str:
     dtype = attribute(value, "dtype")
     return str(dtype).removeprefix("torch.") if is_a(dtype, "dtype") else ""
@@ -315,7 +319,7 @@ def offset_of(value: Any) -> int:
 
 def is_drawable(value: object) -> bool:
     """Whether a picture of it would be of a modest size."""
-    inside = [value, *(child for _, child in walk(value))]
+    inside: list[Any] = [value, *(child for _, child in walk(value))]
     sizes = (
         dict.__len__(each)
         if is_a(each, "dict")

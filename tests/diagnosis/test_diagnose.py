@@ -44,6 +44,21 @@ def test_a_finding_gives_key_entry_values_line_and_picture():
     assert found.cause in repr(findings)
 
 
+@pytest.mark.parametrize("odd", [torch.zeros(3), torch.zeros(2, device="meta"), None])
+def test_a_long_list_gets_the_first_finding_that_a_short_one_gets(odd):
+    def first_finding(count):
+        steps = [TensorDict(a=torch.zeros(2), scan={"depth": torch.zeros(2)}) for _ in range(count)]
+        steps[3] = steps[3].exclude(("scan", "depth"))
+        if odd is not None:
+            steps[3]["scan", "depth"] = odd
+        found = diagnose(error_of(lambda: torch.stack(steps))).findings[0]
+        assert found.picture.total == count
+        return found.key, found.entry, found.cause, found.fix
+
+    assert first_finding(300) == first_finding(5)
+    assert first_finding(300)[:2] == (("scan", "depth"), 3)
+
+
 def test_no_argument_means_the_error_being_handled_or_the_last(monkeypatch):
     monkeypatch.delattr(sys, "last_exc", raising=False)
     monkeypatch.delattr(sys, "last_value", raising=False)
@@ -150,6 +165,33 @@ def test_data_random_state_and_the_error_are_left_alone():
     before = state()
     assert all(diagnose(error).findings for error in errors)
     assert state() == before
+
+
+def test_tensor_subclasses_and_autograd_are_left_alone():
+    calls = []
+
+    class Logged(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, arguments=(), options=None):
+            calls.append(function)
+            return super().__torch_function__(function, types, arguments, options)
+
+    logged, weights = torch.zeros(2).as_subclass(Logged), torch.ones(2, requires_grad=True)
+    hidden = weights * -2
+    weights.register_hook(calls.append)
+    errors = [
+        error_of(lambda: logged + torch.zeros(3)),
+        error_of(lambda: torch.stack([logged, torch.zeros(3)])),
+        error_of(lambda: (hidden * weights).exp() @ torch.zeros(2).double()),
+    ]
+    in_place = error_of(lambda: torch.nn.functional.relu(hidden, True) + torch.zeros(3))
+    calls.clear()
+    version = hidden._version
+    with torch.autograd.graph.saved_tensors_hooks(calls.append, calls.append):
+        assert all(diagnose(error).findings for error in errors)
+        diagnose(in_place)
+    assert (calls, weights.grad, hidden._version) == ([], None, version)
+    assert torch.is_grad_enabled()
 
 
 def test_no_warning_escapes():

@@ -3,6 +3,7 @@
 import json
 import re
 import runpy
+import tomllib
 import warnings
 from functools import cache, partial
 from importlib import import_module
@@ -18,8 +19,8 @@ from tdtutor.diagnosis.scene import scenes_of
 from tdtutor.diagnosis.wording import LONGEST
 
 HERE = Path(__file__).parent
-LESSONS = {None, "batch_dims", "last_batch", "collate_kwargs", "collector_stacking", "env_specs"}
-LESSONS |= {"lazy_stack_tokens", "async_info", "silent_broadcast", "odd_sample", "replay_storage"}
+COURSE = tomllib.loads((HERE.parents[1] / "notebooks/course.toml").read_text(encoding="utf-8"))
+LESSONS = {None, *(lesson["id"] for lesson in COURSE["lessons"])}
 # With one operand gone, the numbers in the message are the only evidence.
 NEEDS_THE_MESSAGE = {"operands.shape_temp"}
 
@@ -59,7 +60,12 @@ def outcome(name):
                 rule = next(fired, None)
             for link in chain_of(error):
                 link.args = ("reworded",)
-            return findings, rule, diagnose(error).findings
+            reworded = diagnose(error).findings
+            # Left to the garbage collector, a loader waits five seconds for its workers.
+            for scene in scenes:
+                for frame in scene.inside("_MultiProcessingDataLoaderIter"):
+                    frame.owner._shutdown_workers()
+            return findings, rule, reworded
     pytest.fail("the program did not raise")
 
 
@@ -76,6 +82,8 @@ def test_a_real_failure_is_named(name):
     assert not re.search(r"0x[0-9a-f]{6}|site-packages|\{\}", text)
     assert first.lesson in LESSONS
     assert first.line.text
+    for field, expected in getattr(PROGRAMS[name][0], "fields", {}).items():
+        assert getattr(first, field) == expected
 
 
 @pytest.mark.parametrize("name", [name for name in FAILURES if name not in NEEDS_THE_MESSAGE])
@@ -92,3 +100,8 @@ def test_a_near_miss_gets_no_finding(name):
 
 def test_every_rule_explains_some_real_failure():
     assert set(rules.RULES) - {outcome(name)[1] for name in FAILURES} == set()
+
+
+def test_every_rule_has_a_near_miss_of_its_own():
+    covered = {rule for name in NEAR_MISSES for rule in getattr(PROGRAMS[name][0], "rules", ())}
+    assert covered == {rule.__name__ for rule in rules.RULES}

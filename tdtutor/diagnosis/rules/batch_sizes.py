@@ -252,7 +252,7 @@ def env_batch_size(scene: Scene) -> Iterator[Finding]:
     env = frame.owner
     while is_a(env, "TransformedEnv"):
         env = values.attribute(env, "base_env")
-    batch = values.sizes_in(values.state_of(env).get("_batch_size"))
+    batch = values.env_batch_of(env)
     for data in filter(is_tensordict, frame.locals.values()):
         if batch is not None and (shape_of(data) or ())[: len(batch) or None] != batch:
             name = name_of(scene, data, fallback="a TensorDict that it was given or returned")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tdtutor.diagnosis import values
 from tdtutor.diagnosis.scene import Scene
-from tdtutor.diagnosis.values import is_a, shape_of, state_of
+from tdtutor.diagnosis.values import is_a, shape_of
 from tdtutor.diagnosis.wording import code, finding, key_code, keys_code, shape_words
 from tdtutor.mismatches import shape_text
 from tdtutor.records import Finding, as_key
@@ -16,7 +16,7 @@ def spec_construction(scene: Scene) -> Iterator[Finding]:
     if last.package != "torchrl" or not scene.is_data_error:
         return
     owner, spec = last.owner, last.get("spec", "value")
-    batch = shape_of(owner) if is_a(owner, "Composite") else _env_batch(owner)
+    batch = shape_of(owner) if is_a(owner, "Composite") else values.env_batch_of(owner)
     path = values.as_path(last.get("name", "key"))
     if last.name == "shape" and is_a(owner, "Composite"):
         batch, spec = values.sizes_in(last.get("value")), last.get("spec")
@@ -46,10 +46,6 @@ def spec_construction(scene: Scene) -> Iterator[Finding]:
                 fix = f"Declare it with shape {shape_text((*batch, 1))}."
                 yield finding(cause, fix, "env_specs", key=as_key(path) or last.name)
                 return
-
-
-def _env_batch(env: object) -> values.Shape | None:
-    return values.sizes_in(state_of(env).get("_batch_size")) if is_a(env, "EnvBase") else None
 
 
 def bounds_against_shape(scene: Scene) -> Iterator[Finding]:

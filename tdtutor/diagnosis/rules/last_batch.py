@@ -7,16 +7,19 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tdtutor.diagnosis import syntax, values
+from tdtutor.diagnosis.conflicts import shape_in
 from tdtutor.diagnosis.costs import is_inert
 from tdtutor.diagnosis.operations import running_operation
-from tdtutor.diagnosis.provenance import name_of, name_operand, origins, trail
+from tdtutor.diagnosis.provenance import name_of, origins, trail
 from tdtutor.diagnosis.rules import batch_sizes, stacking
 from tdtutor.diagnosis.rules.operands import (
     conflict_in,
     failed_library_check,
+    key_of,
     vanished_operand,
     words_for,
 )
+from tdtutor.diagnosis.samples import length_of
 from tdtutor.diagnosis.scene import Frame, Scene
 from tdtutor.diagnosis.values import is_a, shape_of, state_of
 from tdtutor.diagnosis.wording import code, count, describe, finding
@@ -39,6 +42,7 @@ class ShortBatch:
     size: int
     name: str = "the batch size"
     is_last: bool = True
+    is_zipped: bool = False  # beside a batch of another size, from another loader
 
 
 def short_last_batch(scene: Scene) -> Iterator[Finding]:
@@ -51,7 +55,8 @@ def short_last_batch(scene: Scene) -> Iterator[Finding]:
     conflict = conflict_in(scene)
     if conflict and conflict.aspect in ("shape", "one row"):
         short = short or _short_of_configured(scene, conflict.sizes)
-        key = next((k for e in conflict.operands if (k := name_operand(scene, e).key)), None)
+        rows = (short.rows,) if short else ()
+        key = key_of(scene, sorted(conflict.operands, key=lambda e: shape_in(e)[:1] != rows))
         fix = conflict.fix if conflict.aspect == "one row" else ""
         inner = Finding(words_for(scene, conflict), fix, key=key)
     elif conflict is None and short:
@@ -71,6 +76,9 @@ def short_last_batch(scene: Scene) -> Iterator[Finding]:
     squeezes = _squeezes(scene) if short.rows == 1 else []
     if inner.fix:
         fix = inner.fix
+    elif short.is_zipped:
+        fix = "The zipped loaders hold different numbers of rows. Pass `drop_last=True` to each, "
+        fix += "or cut both batches to the shorter."
     elif squeezes and str(short.size) not in re.findall(r"\d+", inner.cause):
         fix = f"{code(squeezes[0])} removes the batch axis when it is 1. Remove that `squeeze`, or "
         fix += "name an axis that is never the batch, as in `squeeze(-1)`."
@@ -147,7 +155,8 @@ def _short_batch_of_loop(frame: Frame) -> ShortBatch | None:
             left = total % size if total and total > size else 0
             is_squeezed = left == 1 and size not in rows and "squeeze" in syntax.words_in(loop)
             if left and (left in rows or is_squeezed):
-                return ShortBatch(left, size)
+                is_zipped = "zip" in syntax.words_in(loop.iter) and len(set(rows)) > 1
+                return ShortBatch(left, size, is_zipped=is_zipped)
     return None
 
 
@@ -158,32 +167,23 @@ def _batching(frame: Frame, node: ast.AST) -> tuple[Any, int | None]:
         keywords = {each.arg: frame.value(each.value) for each in node.keywords}
         if name == "DataLoader":
             size = keywords.get("batch_size", given[1] if len(given) > 1 else None)
-            return size, _length(keywords.get("dataset", given[0] if given else None))
+            return size, length_of(keywords.get("dataset", given[0] if given else None))
         if name == "range" and len(given) == 3 and type(given[1]) is int:
             return given[2], given[1]
         if name == "split" and isinstance(node.func, ast.Attribute) and given:
             whole = (
                 given[0] if len(given) > 1 and shape_of(given[0]) else frame.value(node.func.value)
             )
-            return given[1] if whole is given[0] else given[0], _length(whole)
+            return given[1] if whole is given[0] else given[0], length_of(whole)
     loader = (
         frame.value(node) if isinstance(node, ast.Name | ast.Attribute | ast.Subscript) else None
     )
     if is_a(loader, "DataLoader"):
         state = state_of(loader)
-        return state_of(state["batch_sampler"]).get("batch_size"), _length(state["dataset"])
+        return state_of(state["batch_sampler"]).get("batch_size"), length_of(state["dataset"])
     if is_a(loader, "ReplayBuffer"):
         return state_of(loader).get("_batch_size"), None
     return None, None
-
-
-def _length(dataset: Any) -> int | None:
-    if values.package_of(type(dataset)) == "torch" and not values.is_tensor(dataset):
-        state = state_of(dataset)
-        return _length(state["tensors"][0] if "tensors" in state else state.get("indices"))
-    if type(dataset) in (list, tuple, range):
-        return len(dataset)
-    return (*(shape_of(dataset) or ()), None)[0]
 
 
 def _row_counts(batch: Any) -> list[int]:
@@ -221,9 +221,11 @@ def _short_of_configured(scene: Scene, sizes: tuple[int, ...]) -> ShortBatch | N
 
 def too_few_pieces(scene: Scene) -> Iterator[Finding]:
     """`chunk(n)` may return fewer than n pieces."""
+    if not scene.raised("IndexError", "ValueError"):
+        return
     frame = scene.last
     operation = running_operation(frame) if frame.is_user else None
-    if operation is None or operation.name not in ("getitem", "unpack") or not scene.is_data_error:
+    if operation is None or operation.name not in ("getitem", "unpack"):
         return
     pieces = operation.operand(0)
     made = [pieces.node, *(each.value for each in origins(frame, pieces.node, depth=1))]
@@ -248,7 +250,7 @@ def too_few_pieces(scene: Scene) -> Iterator[Finding]:
 def uneven_split(scene: Scene) -> Iterator[Finding]:
     frame = scene.last
     if frame.name == "random_split" and frame.package == "torch" and frame.is_raising:
-        lengths, total = values.sizes_in(frame.get("lengths")), _length(frame.get("dataset"))
+        lengths, total = values.sizes_in(frame.get("lengths")), length_of(frame.get("dataset"))
         if lengths and "sum" in frame.guard:
             name = name_of(scene, frame.get("lengths"), fallback="`lengths`")
             cause = f"{name.text} is {list(lengths)}, which adds up to {sum(lengths)}, but the "

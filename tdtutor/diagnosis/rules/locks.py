@@ -7,7 +7,7 @@ from tdtutor.diagnosis import values
 from tdtutor.diagnosis.provenance import name_of, trail
 from tdtutor.diagnosis.scene import Scene
 from tdtutor.diagnosis.values import is_a, state_of
-from tdtutor.diagnosis.wording import finding, key_code, keys_code
+from tdtutor.diagnosis.wording import code, finding, key_code, keys_code
 from tdtutor.records import Finding, KeyPath, as_key
 
 
@@ -33,13 +33,17 @@ def locked(scene: Scene) -> Iterator[Finding]:
             "Change a `clone()` and assign it back, as in `env.observation_spec = spec`, "
             "or call `env.set_spec_lock_(False)` first."
         )
+        if scene.user and scene.user.name.startswith("transform_") and scene.user.arguments:
+            given = code(next(iter(scene.user.arguments)))
+            fix = f"Change and return {given}, the spec that this method is given."
     else:
         cause = f"{name.text} is locked{_reason(root)}, so {change}."
         fix = "Work on a shallow `copy()` or a `clone()`, or change it inside `with td.unlock_():`."
         if keys and values.lookup(target, keys[0][-1:]) is not values.UNKNOWN:
             fix += " To overwrite values in place, use `set_` or `update_`."
     key = as_key(keys[0]) if keys else name.key
-    yield finding(cause, fix, "batch_dims", extras=trail(scene, cause), key=key)
+    lesson = "env_specs" if is_a(target, "TensorSpec") else None
+    yield finding(cause, fix, lesson, extras=trail(scene, cause), key=key)
 
 
 def _is_locked(value: object) -> bool:
@@ -99,4 +103,4 @@ def _locked_parent(scene: Scene, target: object) -> Iterator[Finding]:
     cause = f"{part} belongs to {parent.text}, which is locked{_reason(root)}. A part of a locked "
     cause += "TensorDict cannot be unlocked alone."
     fix = f"Call `unlock_()` on {parent.text}, the root, or work on a `clone()` of the part."
-    yield finding(cause, fix, "batch_dims", key=as_key(path) or parent.key)
+    yield finding(cause, fix, None, key=as_key(path) or parent.key)

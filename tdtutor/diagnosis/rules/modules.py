@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tdtutor.diagnosis import values
+from tdtutor.diagnosis.operations import operations_of
 from tdtutor.diagnosis.provenance import name_of
 from tdtutor.diagnosis.rules.keywords import signature_of
 from tdtutor.diagnosis.scene import Scene
@@ -71,7 +72,7 @@ def unwritten_value(scene: Scene) -> Iterator[Finding]:
                 )
                 call = code(f"set_keys({role}={key_source(written[-1])})")
                 fix = f"Call {call}, or make {key_code(read)} the network's out key."
-                yield finding(cause, fix, "batch_dims", key=as_key(written[-1]))
+                yield finding(cause, fix, None, key=as_key(written[-1]))
                 return
 
 
@@ -94,7 +95,7 @@ def key_counts(scene: Scene) -> Iterator[Finding]:
             f"{len(outputs)}: {keys_code(outputs)}."
         )
         fix = 'Give `out_keys` one key for each value, with `"_"` for any that you do not need.'
-        yield finding(cause, fix, "batch_dims", key=as_key(outputs[0]))
+        yield finding(cause, fix, None, key=as_key(outputs[0]))
     elif frame.name == "_call_module" and scene.raised("TypeError") and returned is not None:
         signature = signature_of(
             attribute(network, "forward") if is_a(network, "Module") else network
@@ -107,7 +108,7 @@ def key_counts(scene: Scene) -> Iterator[Finding]:
                 f"wrapped {name} takes {listing([code(each) for each in signature.positional])}."
             )
             fix = "Give `in_keys` one key for each argument, or join the tensors with `torch.cat`."
-            yield finding(cause, fix, "batch_dims", key=as_key(inputs[-1]))
+            yield finding(cause, fix, None, key=as_key(inputs[-1]))
     elif frame.name == "get_dist" and scene.raised("TypeError"):
         yield from _distribution_keys(module, inputs)
 
@@ -123,7 +124,7 @@ def _distribution_keys(module: Any, inputs: list[KeyPath]) -> Iterator[Finding]:
         cause = f"`in_keys` {keys_code(inputs)} become the arguments of {code(signature.name)}, "
         cause += f"which takes {wanted}."
         fix = "Name the keys after those arguments, or map them: `in_keys={argument: key}`."
-        yield finding(cause, fix, "batch_dims", key=strays[0] if strays else None)
+        yield finding(cause, fix, None, key=strays[0] if strays else None)
 
 
 def estimator_shapes(scene: Scene) -> Iterator[Finding]:
@@ -189,3 +190,26 @@ def unset_statistics(scene: Scene) -> Iterator[Finding]:
             cause = f"The `ObservationNorm` for {keys_code(keys)} has no `loc` and `scale` yet."
             fix = "Pass them, or call its `init_stats(num_iter=...)` once it is part of the env."
             yield finding(cause, fix, "env_specs", key=as_key(keys[0]) if keys else None)
+
+
+def unmappable_network(scene: Scene) -> Iterator[Finding]:
+    """Losses and value estimators call their networks under `vmap`, which some code cannot take."""
+    mapping = next((f for f in scene.frames if f.module == "torch._functorch.vmap"), None)
+    above = scene.frames[: scene.frames.index(mapping)] if mapping else []
+    callers = [f.owner for f in above if is_a(f.owner, "LossModule", "ValueEstimatorBase")]
+    if not callers or not scene.raised("RuntimeError") or scene.last.is_raising:
+        return
+    names = [each.name for each in operations_of(scene) if each.frame is scene.last]
+    if is_a(scene.last.owner, "RNNBase", "RNNCellBase"):
+        obstacle = f"the {code(values.type_name(scene.last.owner))} in it"
+    elif any(name.startswith(("dropout", "rand", "normal", "bernoulli")) for name in names):
+        obstacle = "a random draw, such as dropout's"
+    elif "batch_norm" in names:
+        obstacle = "the running statistics of batch norm"
+    elif {"item", "truth", "tolist", "numpy"} & set(names):
+        obstacle = "reading a tensor's values, as an `if` or `item()` does"
+    else:
+        return
+    caller = code(values.type_name(callers[-1]))
+    cause = f"The {caller} calls its network under `vmap`, which does not support {obstacle}."
+    yield finding(cause, f"Build the {caller} with `deactivate_vmap=True`.", None)

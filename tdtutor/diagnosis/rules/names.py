@@ -186,7 +186,7 @@ def retired_class(scene: Scene) -> Iterator[Finding]:
         fix = f"In its place, use {new}."
         if name.endswith("Wrapper") and "Module" in new:
             fix += " It follows the policy: `TensorDictSequential(policy, module)`."
-        cause = f"{code(name)} still imports in {_release(frame.package)}, but has been retired."
+        cause = f"{code(name)} still exists in {_release(frame.package)}, but has been retired."
         yield finding(cause, fix, "collate_kwargs", key=name)
 
 

@@ -2,7 +2,8 @@
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from math import inf
 
 from tdtutor.diagnosis import syntax, trials, values
 from tdtutor.diagnosis.conflicts import Conflict
@@ -23,7 +24,7 @@ from tdtutor.diagnosis.wording import (
     shape_words,
 )
 from tdtutor.mismatches import shape_text
-from tdtutor.records import Finding, as_key
+from tdtutor.records import Finding, KeyPath, as_key
 
 _LAYOUT_WORDS = {"shape", "size", "dim", "ndim", "ndimension", "numel", "dtype", "device"}
 _LAYOUT_WORDS |= {"batch_size", "batch_dims", "is_floating_point"}
@@ -68,9 +69,19 @@ def conflicting_operands(scene: Scene) -> Iterator[Finding]:
         cast = "DoubleToFloat()" if dtype_of(first.value) == "float64" else "DTypeCastTransform"
         fix += f" For an env's output, append {code(cast)} first, or correct the spec."
     read = {"dtype": dtype_of, "device": device_of}.get(conflict.aspect, shape_words)
-    key = next((k for each in conflict.operands if (k := name_operand(scene, each).key)), None)
+    key = key_of(scene, conflict.operands) or _key_in_hand(scene)
     actual = read(first.value) if is_array(first.value) else None
     yield finding(cause, fix, lesson, extras=trail(scene, cause), key=key, actual=actual)
+
+
+def key_of(scene: Scene, operands: Iterable[Operand]) -> str | KeyPath | None:
+    return next((key for each in operands if (key := name_operand(scene, each).key)), None)
+
+
+def _key_in_hand(scene: Scene) -> str | KeyPath | None:
+    """The one key that the running transform is at work on."""
+    keys = (frame.get("in_key", "key") for frame in scene.inside("Transform"))
+    return next((as_key(path) for key in keys if (path := values.as_path(key))), None)
 
 
 def _devices(operation: Operation) -> Conflict | None:
@@ -116,13 +127,18 @@ def _numpy_bridge(operation: Operation) -> Conflict | None:
         data.value, "ndarray"
     ):
         return None
-    if dtype_of(data.value).startswith(("object", "<U", "|S", "datetime")):
-        cause = f"{{}} has dtype {dtype_of(data.value)}, and a tensor holds only numbers."
+    return numpy_obstacle(data)
+
+
+def numpy_obstacle(array: Operand) -> Conflict | None:
+    """Why an array cannot become a tensor."""
+    if dtype_of(array.value).startswith(("object", "<U", "|S", "datetime")):
+        cause = f"{{}} has dtype {dtype_of(array.value)}, and a tensor holds only numbers."
         fix = "Remove or encode what is not a number, then call `astype(np.float32)`."
-        return Conflict(cause, (data,), fix, aspect="dtype")
-    if is_inert(data.value) and min(data.value.strides, default=0) < 0:
+        return Conflict(cause, (array,), fix, aspect="dtype")
+    if is_inert(array.value, inf) and min(array.value.strides, default=0) < 0:
         cause = "{} is a reversed view, and torch has no negative strides."
-        return Conflict(cause, (data,), "Call `.copy()` on it first.", aspect="strides")
+        return Conflict(cause, (array,), "Call `.copy()` on it first.", aspect="strides")
     return None
 
 
@@ -148,7 +164,7 @@ def _by_trial(operation: Operation) -> Conflict | None:
         if dtype == "int64":
             fix = "Convert it with `.long()`, best where it is made."
         if dtype_of(changed[0].value) == "float64":
-            fix += " numpy makes float64 unless told otherwise."
+            fix += " numpy makes float64, as does collating Python floats."
         return Conflict(cause, (*changed, *partner), fix, aspect="dtype")
     if reshaped := trials.working_shape(trial):
         operand, shape = reshaped

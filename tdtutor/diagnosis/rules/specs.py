@@ -1,14 +1,14 @@
 """Data against the specs and spaces that declare it."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from tdtutor.diagnosis import values
 from tdtutor.diagnosis.costs import is_inert
 from tdtutor.diagnosis.operations import running_operation
-from tdtutor.diagnosis.provenance import name_of
+from tdtutor.diagnosis.provenance import name_of, trail
 from tdtutor.diagnosis.scene import Frame, Scene
 from tdtutor.diagnosis.values import UNKNOWN, dtype_of, is_a, is_array, shape_of, state_of
 from tdtutor.diagnosis.wording import code, finding, key_code, keys_code
@@ -55,13 +55,20 @@ def _envs(scene: Scene) -> Iterator[Any]:
                 yield env
 
 
+def space_of(env: Any, name: str) -> Any:
+    """A gymnasium wrapper that declares no space has that of the env inside."""
+    while not is_a(space := values.attribute(env, name), "Space") and is_a(env, "Wrapper"):
+        env = state_of(env)["env"]
+    return space
+
+
 def declared_by(env: Any) -> dict[KeyPath, tuple[Any, str]]:
     """Each leaf spec of an env by its key, with the name of the spec that holds it."""
     state, declared = state_of(env), {}
     if not is_a(env, "EnvBase"):
         prefix = "single_" if is_a(env, "VectorEnv") else ""
         for group in ("observation", "action"):
-            space = values.attribute(env, f"{prefix}{group}_space")
+            space = space_of(env, f"{prefix}{group}_space")
             for path, leaf in (values.leaves_of(space) or {(group,): space}).items():
                 declared[path] = leaf, f"{group}_space"
         return declared
@@ -120,7 +127,12 @@ def _as_numpy(value: Any) -> Any:
 
 
 def report(
-    misfit: Misfit, subject: str = "", entry: int | None = None, picture: Any = None
+    misfit: Misfit,
+    subject: str = "",
+    entry: int | None = None,
+    picture: Any = None,
+    fix: str = "",
+    extras: Iterable[str] = (),
 ) -> Finding:
     subject = subject or key_code(misfit.path)
     who = "" if entry is None else f"In sub-env {entry}, "
@@ -128,16 +140,40 @@ def report(
     cause = (
         f"{who}{subject} has {misfit.aspect} {misfit.actual}, but {spec} says {misfit.expected}."
     )
-    if misfit.declared_in.startswith("action"):
-        fix = f"Make the policy write what {spec} describes; a random sample of it shows the form."
-    elif misfit.aspect == "dtype":
-        fix = f"Cast it to {misfit.expected} where it is made, or declare it as {misfit.actual}."
-    elif misfit.aspect == "values":
-        fix = "Clip the values, or widen the bounds in the spec."
-    else:
-        fix = "Return the declared shape from every reset and step, or correct the declaration."
     facts = {"expected": misfit.expected, "actual": misfit.actual, "picture": picture}
-    return finding(cause, fix, "env_specs", key=as_key(misfit.path), entry=entry, **facts)
+    facts |= {"key": as_key(misfit.path), "entry": entry}
+    return finding(cause, fix or _usual_fix(misfit, spec), "env_specs", extras=extras, **facts)
+
+
+def _usual_fix(misfit: Misfit, spec: str) -> str:
+    if misfit.declared_in.startswith("action"):
+        return f"Make the policy write what {spec} describes; a random sample of it shows the form."
+    if misfit.aspect == "dtype":
+        return f"Cast it to {misfit.expected} where it is made, or declare it as {misfit.actual}."
+    if misfit.aspect == "values":
+        return "Clip the values, or widen the bounds in the spec."
+    return "Return the declared shape from every reset and step, or correct the declaration."
+
+
+def _report_in_env(scene: Scene, misfit: Misfit, subject: str = "", picture: Any = None) -> Finding:
+    if misfit.declared_in.startswith("action"):
+        extras = trail(scene, subject) if misfit.declared_in == "action_space" else ()
+        return report(misfit, subject, _sub_env(scene), picture, extras=extras)
+    fix = next((fix for env in _envs(scene) for fix in _undeclared_change(env, misfit.path)), "")
+    return report(misfit, subject, _sub_env(scene), picture, fix)
+
+
+def _undeclared_change(env: Any, path: KeyPath) -> Iterator[str]:
+    """A transform of the user's that writes the key, and leaves its spec as it was."""
+    outer = values.attribute(env, "transform")
+    listed = state_of(values.attribute(outer, "transforms")).get("_modules")
+    for transform in values.children_of(listed).values() if listed else [outer]:
+        hook = values.attribute(type(transform), "transform_observation_spec")
+        is_own = values.package_of(type(transform)) != "torchrl"
+        is_writer = path in values.paths_in(values.attribute(transform, "out_keys"))
+        if is_own and is_writer and values.package_of(hook) == "torchrl":
+            name = code(values.type_name(transform))
+            yield f"{name} writes it: declare the change in a `transform_observation_spec` method."
 
 
 def _sub_env(scene: Scene) -> int | None:
@@ -186,7 +222,7 @@ def _value_findings(scene: Scene, frame: Frame, spec: Any, value: Any) -> Iterat
             subject = "" if misfit.path and (path or not named.startswith("`")) else named
             if subject and misfit.path and misfit.path[-1] not in subject:
                 subject = f"{key_code(misfit.path)} ({subject})"
-            yield report(misfit, subject, _sub_env(scene))
+            yield _report_in_env(scene, misfit, subject)
 
 
 def key_difference(declared: Any, given: Any, entry: int | None = None) -> Finding:
@@ -231,8 +267,26 @@ def env_against_spec(scene: Scene) -> Iterator[Finding]:
         is_at_issue = is_checking or misfit.path[-1] in tripped
         if is_lenient and not is_at_issue and (not is_action or scene.last.is_user):
             continue
-        yield report(misfit, entry=_sub_env(scene), picture=picture)
+        yield _stray_batch_axes(scene, misfit) or _report_in_env(scene, misfit, picture=picture)
         return
+
+
+def _stray_batch_axes(scene: Scene, misfit: Misfit) -> Finding | None:
+    """A `Composite` given the shape of its leaf, which makes those axes batch axes."""
+    for env in _envs(scene):
+        state = state_of(env)
+        batch = values.env_batch_of(env)
+        shape = shape_of(values.lookup(state.get("_output_spec"), (f"full_{misfit.declared_in}",)))
+        if batch is not None and shape is not None and shape != batch:
+            cause = (
+                f"{code(misfit.declared_in)}, which holds {key_code(misfit.path)}, is a "
+                f"`Composite` of shape {shape_text(shape)}, but the env has batch_size "
+                f"{shape_text(batch)}."
+            )
+            fix = "The shape of a `Composite` is a batch size: pass `shape=env.batch_size`."
+            facts = {"expected": shape_text(batch), "actual": shape_text(shape)}
+            return finding(cause, fix, "env_specs", key=misfit.declared_in, **facts)
+    return None
 
 
 def _lacks_only_unit_axes(misfit: Misfit) -> bool:
@@ -251,7 +305,7 @@ def _bare(path: KeyPath) -> KeyPath:
 
 
 def _env_misfits(scene: Scene, env: Any) -> Iterator[tuple[Misfit, Any]]:
-    declared, own = declared_by(env), len(values.items_of(state_of(env).get("_batch_size")) or ())
+    declared, own = declared_by(env), len(values.env_batch_of(env) or ())
     if is_a(env, "TransformedEnv"):
         own = len(shape_of(state_of(env).get("_output_spec")) or ())
     is_checking = scene.running(*_CHECKERS) is not None

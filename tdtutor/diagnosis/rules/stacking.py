@@ -12,9 +12,9 @@ from tdtutor.diagnosis.joins import (
     COLLATES,
     PADS,
     Join,
-    fatal_mismatches,
     fillers,
     joins_of,
+    lined_up,
 )
 from tdtutor.diagnosis.provenance import (
     key_holding,
@@ -25,18 +25,17 @@ from tdtutor.diagnosis.rules.gym_api import reset_pair_as_observation
 from tdtutor.diagnosis.scene import Scene
 from tdtutor.diagnosis.values import is_a, items_of
 from tdtutor.diagnosis.wording import code, describe, finding, key_code, keys_code
-from tdtutor.layouts import lineup_of
 from tdtutor.records import Finding, KeyPath, Lineup, Mismatch, as_key
 
 _MOST_REPORTED = 5
+_KINDS = {"int": "an int", "float": "a float", "str": "a str"}
 
 
 def unlike_entries(scene: Scene) -> Iterator[Finding]:
     if not scene.is_data_error and not scene.raised("AttributeError"):
         return
     for join in joins_of(scene):
-        lineup = lineup_of(join.entries)
-        fatal = fatal_mismatches(scene, join, lineup)
+        lineup, fatal = lined_up(scene, join)
         if not fatal:
             continue
         if fatal[0].aspect == "kind" and (pair := list(reset_pair_as_observation(scene))):
@@ -59,7 +58,8 @@ def mismatch_words(subject: str, mismatch: Mismatch, noun: str = "entry") -> str
     verb = {"kind": "is", "device": "is on device", "batch_size": "has batch_size"}.get(
         mismatch.aspect, f"has {mismatch.aspect}"
     )
-    return f"{subject} {verb} {mismatch.actual} in {odd}, but {mismatch.expected} in {rest}."
+    actual, expected = (_KINDS.get(text, text) for text in (mismatch.actual, mismatch.expected))
+    return f"{subject} {verb} {actual} in {odd}, but {expected} in {rest}."
 
 
 def _explain(scene: Scene, join: Join, mismatch: Mismatch, picture: Lineup | None) -> Finding:
@@ -81,13 +81,15 @@ def _explain(scene: Scene, join: Join, mismatch: Mismatch, picture: Lineup | Non
         is_named_in_full = listed.text and (not path or path[-1] in listed.text) and not join.path
         whole = listed.text if is_named_in_full else subject or "the data"
         cause = mismatch_words(whole, mismatch, noun)
+    own_name = getattr(join.node, "elts", [])[mismatch.entry] if is_spelled_out else None
     fix, lesson = _remedy(scene, join, mismatch, "it" if is_positional else subject or "it")
+    is_taught = mismatch.aspect != "device" or lesson != "batch_dims"
     return finding(
         cause,
         fix,
-        lesson,
+        lesson if is_taught else None,
         extras=_context(scene, join, mismatch, is_positional),
-        key=as_key(path) or listed.key,
+        key=as_key(path) or getattr(own_name, "id", listed.key),
         entry=mismatch.entry,
         expected=mismatch.expected,
         actual=mismatch.actual,
@@ -145,6 +147,8 @@ def _own_fields(record: Any) -> dict[KeyPath, Any]:
 def _context(scene: Scene, join: Join, mismatch: Mismatch, is_positional: bool) -> Iterator[str]:
     if join.free_axis is not None and mismatch.aspect in ("shape", "batch_size"):
         yield f"{code(join.name.strip('_'))} lets only axis {join.free_axis} differ."
+    if "*" in mismatch.actual:
+        yield "The `*` marks rows of different lengths within that entry."
     if mismatch.has_majority and mismatch.reference > max(mismatch.entry, 1):
         yield f"It changes at entry {mismatch.reference}."
     if fetcher := scene.running("fetch"):
@@ -152,13 +156,11 @@ def _context(scene: Scene, join: Join, mismatch: Mismatch, is_positional: bool) 
         if len(rows) == len(join.entries) and type(rows[mismatch.entry]) is int:
             yield f"That is `dataset[{rows[mismatch.entry]}]`."
         dataset = values.state_of(fetcher.owner).get("dataset")
-        if is_positional and (returned := _returned_item(dataset, int(mismatch.path[0]))):
+        if is_positional and (returned := returned_item(dataset, int(mismatch.path[0]))):
             yield f"`__getitem__` returns {returned} there."
         odd = join.entries[mismatch.entry]
         odd = (items_of(odd) or [odd])[int(mismatch.path[0])] if is_positional else odd
-        for name, held in values.state_of(dataset).items():
-            if values.is_array(odd) and any(item is odd for item in items_of(held) or ()):
-                yield f"It comes from the dataset's {code(name)}."
+        yield from held_by(dataset, odd)
     if not mismatch.path or is_positional:
         if scene.user and join.node is not None:
             yield from (f"Earlier: {code(made)}." for made in fillers(scene.user, join.node))
@@ -172,7 +174,13 @@ def _context(scene: Scene, join: Join, mismatch: Mismatch, is_positional: bool) 
         yield f"They hold {keys_code(values.leaves_of(join.entries[mismatch.entry]), 4)}."
 
 
-def _returned_item(dataset: object, position: int) -> str:
+def held_by(dataset: object, array: object) -> Iterator[str]:
+    for name, held in values.state_of(dataset).items() if values.is_array(array) else ():
+        if id(array) in map(id, items_of(held) or ()):
+            yield f"It comes from the dataset's {code(name)}."
+
+
+def returned_item(dataset: object, position: int) -> str:
     method = values.attribute(dataset, "__getitem__")
     if not is_a(method, "method") or values.package_of(method.__func__) == "torch":
         return ""
@@ -186,6 +194,8 @@ def _remedy(scene: Scene, join: Join, mismatch: Mismatch, it: str) -> tuple[str,
     in_env = any(scene.inside("EnvBase", "BaseCollector", "VectorEnv"))
     in_loader = bool(scene.running("fetch", *COLLATES)) or any(scene.inside("_BaseDataLoaderIter"))
     lesson = "collector_stacking" if in_env else "odd_sample" if in_loader else "batch_dims"
+    if lesson == "batch_dims" and mismatch.path and mismatch.aspect != "batch_size":
+        lesson = "collector_stacking"  # it teaches how to find the key that will not stack
     if any(scene.inside("VectorEnv")):
         return (
             f"Make every `reset` and `step` return {it} as `observation_space` says.",
@@ -206,8 +216,10 @@ def _remedy(scene: Scene, join: Join, mismatch: Mismatch, it: str) -> tuple[str,
         if "None" in (mismatch.actual, mismatch.expected):
             return "Filter out the entries with None first, or put a placeholder there.", lesson
         return f"Convert {it} to the same type in every entry.", lesson
-    if mismatch.aspect in ("device", "dtype"):
-        return f"Create {it} with one {mismatch.aspect}, or convert it with `.to(...)`.", lesson
+    if mismatch.aspect == "device":
+        return f"Create {it} on {mismatch.expected} everywhere, or move it with `.to(...)`.", lesson
+    if mismatch.aspect == "dtype":
+        return f"Create {it} with one dtype, or convert it with `.to(...)`.", lesson
     if join.name == "lazy":
         fix = (
             "Read it with `get(key, as_list=True)`, `as_padded_tensor=True` or "
@@ -232,6 +244,7 @@ def _shape_remedy(
     odd, usual = (text.strip("[]").split(", ") for text in (mismatch.actual, mismatch.expected))
     odd, usual = ([size for size in shape if size] for shape in (odd, usual))
     is_last = mismatch.entry == mismatch.total - 1 and mismatch.differing == 1 and not in_loader
+    is_last = is_last and not isinstance(join.node, ast.List | ast.Tuple)  # those are no batches
     if is_last and mismatch.total > 2 and odd == usual[1:] and join.free_axis == 0:
         fix = "A bare `squeeze()` removes the batch axis of a last batch of one row. Name the axis"
         return f"{fix}, as in `squeeze(-1)`.", "last_batch"
@@ -253,4 +266,4 @@ def _shape_remedy(
     if in_loader:
         return f"Bring {it} to one shape in the dataset, or pad it in a `collate_fn`.", lesson
     fix = f"Bring {it} to one shape. If lengths really vary, use `pad_sequence`, `torch.cat` or "
-    return fix + "a `lazy_stack`.", lesson
+    return fix + "a `lazy_stack`.", lesson if mismatch.has_majority else "lazy_stack_tokens"

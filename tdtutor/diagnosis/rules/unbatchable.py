@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tdtutor.diagnosis import values
+from tdtutor.diagnosis.costs import is_inert
 from tdtutor.diagnosis.joins import (
     COLLATES,
     CONCATENATES,
@@ -24,10 +25,11 @@ from tdtutor.diagnosis.provenance import (
     name_operand,
     trail,
 )
+from tdtutor.diagnosis.rules.operands import numpy_obstacle
 from tdtutor.diagnosis.scene import Frame, Scene
 from tdtutor.diagnosis.values import UNKNOWN, is_a, items_of, shape_of
-from tdtutor.diagnosis.wording import code, describe, finding, key_code, keys_code, listing
-from tdtutor.records import Finding, as_key
+from tdtutor.diagnosis.wording import code, describe, finding, key_code, keys_code
+from tdtutor.records import Finding, KeyPath, as_key
 
 
 def empty_batch(scene: Scene) -> Iterator[Finding]:
@@ -54,7 +56,7 @@ def uncollatable(scene: Scene) -> Iterator[Finding]:
             continue
         first, name = join.entries[0], name_of(scene, join.held, join.node, "the list")
         if join.name in COLLATES:
-            yield from _refused_by_collate(scene, first)
+            yield from list(_refused_by_collate(scene, first)) or _unconvertible(scene, join)
             return
         if join.name in CONCATENATES and shape_of(first) == ():
             axes = "batch axes" if values.is_tensordict(first) else "axes"
@@ -92,14 +94,30 @@ def _refused_by_collate(scene: Scene, sample: Any) -> Iterator[Finding]:
         cause = "The default collate function does not batch TensorDicts."
         yield finding(cause, "Pass `collate_fn=torch.stack`.", "odd_sample")
     elif inner is scene.last and inner.is_raising:
-        paths = [path for path, held in values.walk(sample) if held is refused]
-        at = [f"item {at}" for at, held in enumerate(items_of(sample) or ()) if held is refused]
-        subject = listing([*map(key_code, paths), *at]) or "each sample"
+        subject, path = _field_of(sample, refused)
+        subject = subject or "each sample"
         cause = (
             f"{subject} is {describe(refused)}, which the default collate function cannot batch."
         )
         fix = "Return tensors or numbers from the dataset, drop the field, or pass a `collate_fn`."
-        yield finding(cause, fix, "odd_sample", key=as_key(paths[0]) if paths else None)
+        yield finding(cause, fix, "odd_sample", key=as_key(path))
+
+
+def _unconvertible(scene: Scene, join: Join) -> Iterator[Finding]:
+    """An array in some sample that cannot become a tensor."""
+    converting = scene.running("collate_numpy_array_fn")
+    for at, array in enumerate(items_of(converting.get("batch")) or () if converting else ()):
+        if obstacle := numpy_obstacle(Operand(array)):
+            subject, path = _field_of(join.entries[at], array)
+            cause = obstacle.cause.format(f"In entry {at}, {subject or 'the sample'}")
+            yield finding(cause, obstacle.fix, "odd_sample", key=as_key(path), entry=at)
+            return
+
+
+def _field_of(sample: Any, value: Any) -> tuple[str, KeyPath]:
+    path = next((path for path, held in values.walk(sample) if held is value), ())
+    items = (f"item {at}" for at, held in enumerate(items_of(sample) or ()) if held is value)
+    return key_code(path) if path else next(items, ""), path
 
 
 def ragged_operand(scene: Scene) -> Iterator[Finding]:
@@ -112,6 +130,8 @@ def ragged_operand(scene: Scene) -> Iterator[Finding]:
         return
     operation = running_operation(frame) or entered_operation(frame)
     operands = [] if frame.is_user and operation.frame.node is None else operation.everything
+    if operation.name in ("to", "cuda", "backward"):  # these need no one shape
+        return
     if isinstance(frame.node, ast.Attribute):
         operands = [
             Operand(frame.value(frame.node.value), frame.node.value if frame.is_user else None)
@@ -132,6 +152,8 @@ def ragged_operand(scene: Scene) -> Iterator[Finding]:
 
 
 def _unpackable(scene: Scene, frame: Frame) -> Finding | None:
+    if not is_inert(frame.get("lengths")):
+        return None
     lengths = frame.get("lengths").tolist()
     call = scene.user.call if scene.user and frame is scene.library[0] else None
     name = name_of(scene, UNKNOWN, call.args[1] if call and call.args[1:] else None, "`lengths`")

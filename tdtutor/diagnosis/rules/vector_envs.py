@@ -1,11 +1,13 @@
 """gymnasium's vector envs: what each sub-env gives, against the arrays that gather it."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 from tdtutor.diagnosis import values
+from tdtutor.diagnosis.costs import is_inert
 from tdtutor.diagnosis.provenance import name_of
-from tdtutor.diagnosis.rules.specs import key_difference, misfit_of, report
+from tdtutor.diagnosis.rules.specs import key_difference, misfit_of, report, space_of
 from tdtutor.diagnosis.scene import Frame, Scene
 from tdtutor.diagnosis.values import is_a, shape_of, state_of
 from tdtutor.diagnosis.wording import code, count, finding, key_code, shape_words
@@ -21,7 +23,7 @@ def unlike_sub_envs(scene: Scene) -> Iterator[Finding]:
     if not is_a(frame.owner, "VectorEnv") or not envs or frame.name != "__init__":
         return
     for name in ("observation_space", "action_space"):
-        lineup = lineup_of([_space_of(env, name) for env in envs])
+        lineup = lineup_of([space_of(env, name) for env in envs])
         for mismatch in lineup.mismatches[:1]:
             subject = f"{key_code(mismatch.path)} in {code(name)}" if mismatch.path else code(name)
             cause = (
@@ -31,12 +33,35 @@ def unlike_sub_envs(scene: Scene) -> Iterator[Finding]:
             fix = "Give every sub-env the same spaces, padding the observation if need be."
             key = as_key(mismatch.path) or name
             yield finding(cause, fix, "env_specs", key=key, entry=mismatch.entry, picture=lineup)
+            return
+        if name in frame.guard:
+            yield from _unlike_ranges(name, [space_of(env, name) for env in envs])
 
 
-def _space_of(env: Any, name: str) -> Any:
-    while not is_a(space := values.attribute(env, name), "Space") and is_a(env, "Wrapper"):
-        env = state_of(env)["env"]
-    return space
+def _unlike_ranges(name: str, spaces: list[Any]) -> Iterator[Finding]:
+    """Spaces of one layout still differ if they allow other values."""
+    for path in values.leaves_of(spaces[0]) or [()]:
+        for limit in ("low", "high", "n", "nvec", "start"):
+            held: list[Any] = [state_of(values.lookup(space, path)).get(limit) for space in spaces]
+            if not is_inert(held) or not all(is_a(each, "ndarray", "generic") for each in held):
+                continue
+            votes = [each.tobytes() for each in held]
+            usual, times = Counter(votes).most_common(1)[0]
+            usual = usual if 2 * times > len(votes) else votes[0]
+            if (odd := next((at for at, v in enumerate(votes) if v != usual), None)) is None:
+                continue
+            other = votes.index(usual)
+            place = (held[odd] != held[other]).argmax()
+            actual, expected = (f"{held[at].flat[place]:g}" for at in (odd, other))
+            subject = f"{key_code(path)} in {code(name)}" if path else code(name)
+            cause = f"{subject} has {code(limit)} {actual} in sub-env {odd}, but {expected} in "
+            cause += f"sub-env {other}."
+            fix = "Give every sub-env the same spaces, with bounds wide enough for all."
+            if name == "observation_space" and limit in ("low", "high"):
+                fix += ' If they are meant to differ, pass `observation_mode="different"`.'
+            facts = {"key": as_key(path) or name, "expected": expected, "actual": actual}
+            yield finding(cause, fix, "env_specs", entry=odd, **facts)
+            return
 
 
 def gathering(scene: Scene) -> Iterator[Finding]:

@@ -1,8 +1,9 @@
 """Real failures: collation."""
 
+import numpy as np
 import tensordict
 import torch
-from diagnosis.programs.common import expects
+from diagnosis.programs.common import expects, in_a_worker
 from tensordict import TensorDict, lazy_stack
 from torch.utils.data import DataLoader, Dataset
 
@@ -132,4 +133,10 @@ def worker_dataset():
         def __getitem__(self, i):
             return self.masks[i]
 
-    list(DataLoader(Samples(), batch_size=4, num_workers=1, multiprocessing_context="fork"))
+    in_a_worker(Samples(), batch_size=4)
+
+
+@expects("image", "copy()", entry=1, key=("view", "image"))
+def flipped_array_in_one_sample():
+    rows = [{"view": {"image": np.ones((2, 2))[::step]}} for step in (1, -1, 1)]
+    next(iter(DataLoader(rows, batch_size=3)))

@@ -4,19 +4,38 @@ import torch
 from tensordict import TensorDict
 from tensordict.nn import TensorDictModule
 from torch import nn
+from torch.utils.data import DataLoader
 from torchrl.data import Composite, Unbounded
 from torchrl.envs import EnvBase
 from torchrl.modules import OneHotCategorical, ProbabilisticActor, ValueOperator
 
 
-def expects(*names, entry=None):
+def expects(*names, entry=None, **fields):
     """Mark a failing program with what its finding must name. With no names, it must get none."""
 
     def mark(program):
-        program.names, program.entry = names, entry
+        program.names, program.entry, program.fields = names, entry, fields
         return program
 
     return mark
+
+
+def near_miss_of(*rules):
+    """Mark an error at the very place that these rules watch, but with another cause."""
+
+    def mark(program):
+        program.rules = rules
+        return expects()(program)
+
+    return mark
+
+
+def in_a_worker(dataset, **options):
+    batches = iter(DataLoader(dataset, num_workers=1, multiprocessing_context="fork", **options))
+    try:
+        list(batches)
+    finally:
+        batches._shutdown_workers()  # left to the garbage collector, this takes five seconds
 
 
 def rows_of(*b, **k):

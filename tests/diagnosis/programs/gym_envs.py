@@ -2,6 +2,7 @@
 
 import gymnasium as gym
 import numpy as np
+import torch
 from diagnosis.programs.common import expects
 from torchrl.envs import GymWrapper, default_info_dict_reader
 
@@ -139,3 +140,54 @@ def gym_async_worker():
             return (np.zeros(3, "f"), {})
 
     gym.vector.AsyncVectorEnv([OwnEnv], context="fork").reset()
+
+
+class Dial(gym.Env):
+    def __init__(self, top=1.0, choices=2):
+        self.observation_space = gym.spaces.Dict(heat=gym.spaces.Box(0, top, (2,)))
+        self.action_space = gym.spaces.Discrete(choices)
+
+
+@expects("heat", "high", entry=0, key="heat", actual="5")
+def sub_envs_with_other_bounds():
+    gym.vector.SyncVectorEnv([lambda: Dial(top=5.0), Dial, Dial])
+
+
+@expects("action_space", entry=2)
+def sub_envs_with_other_choices():
+    gym.vector.SyncVectorEnv([Dial, Dial, lambda: Dial(choices=3)])
+
+
+@expects("pushes", "action_space")
+def actions_with_a_spare_axis():
+    envs = gym.make_vec("CartPole-v1", 2, vectorization_mode="sync")
+    envs.reset()
+    pushes = np.zeros((2, 1), dtype=np.int64)
+    envs.step(pushes)
+
+
+@expects("observation_space", "Shortened", "state", lesson="env_specs")
+def wrapper_that_keeps_the_old_space():
+    class Shortened(gym.ObservationWrapper):
+        def observation(self, observation):
+            return observation[:2]
+
+    env = Shortened(gym.make("CartPole-v1"))
+    memory = torch.zeros(5, *env.observation_space.shape)
+    state, _ = env.reset()
+    memory[0] = torch.as_tensor(state)
+
+
+@expects("in_features", lesson=None)
+def network_that_ignores_a_true_space():
+    env = gym.make("CartPole-v1")
+    state, _ = env.reset()
+    torch.nn.Linear(3, 2)(torch.as_tensor(state))
+
+
+@expects("in_features", lesson=None)
+def observation_that_the_user_reshaped():
+    env = gym.make("CartPole-v1")
+    state, _ = env.reset()
+    state = state[:, None]
+    torch.nn.Linear(4, 2)(torch.as_tensor(state))

@@ -6,6 +6,7 @@ from tensordict import TensorDict, lazy_stack, tensorclass
 from tensordict.nn import TensorDictModule
 from torch import nn
 from torchrl.data import Unbounded
+from torchrl.envs import Transform, TransformedEnv
 
 
 @expects("extra")
@@ -76,3 +77,12 @@ def excl_lock():
 def pop_lock():
     td = rows_of(2, junk=torch.rand(2)).lock_()
     td.pop("junk")
+
+
+@expects("trip", "return `spec`", lesson="env_specs")
+def transform_that_writes_to_its_parents_spec():
+    class Odometer(Transform):
+        def transform_observation_spec(self, spec):
+            self.parent.observation_spec["trip"] = Unbounded(1)
+
+    TransformedEnv(Gauge(), Odometer()).observation_spec

@@ -3,7 +3,7 @@
 import gymnasium as gym
 import torch
 import torch.nn.functional as F
-from diagnosis.programs.common import Gauge, expects, rows_of
+from diagnosis.programs.common import Gauge, expects, in_a_worker, near_miss_of, rows_of
 from tensordict.nn import TensorDictModule
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
@@ -23,7 +23,7 @@ def unrelated_numpy():
     w.numpy()
 
 
-@expects()
+@near_miss_of("missing_key")
 def unrelated_config():
     cfg = {"lr": 0.1}
     td = rows_of(2, x=torch.rand(2))
@@ -47,14 +47,14 @@ def unrelated_name():
             undefined_thing
 
 
-@expects()
+@near_miss_of("short_last_batch")
 def unrelated_lastlist():
     c = ["a", "b"]
     for i, x in enumerate(DataLoader(torch.rand(9, 2), batch_size=4)):
         c[i]
 
 
-@expects()
+@near_miss_of("env_against_spec")
 def unrelated_envbug():
     class Variant(Gauge):
         def alter(self, o):
@@ -64,7 +64,7 @@ def unrelated_envbug():
         pass
 
 
-@expects()
+@near_miss_of("key_counts")
 def unrelated_modbug():
     TensorDictModule(lambda x: int("x"), ["x"], ["y"])(rows_of(2, x=torch.rand(2)))
 
@@ -74,7 +74,7 @@ def unrelated_state():
     nn.Linear(2, 2).load_state_dict({})
 
 
-@expects()
+@near_miss_of("conflicting_operands")
 def unrelated_chol():
     torch.linalg.cholesky(-torch.eye(3))
 
@@ -98,7 +98,7 @@ def unrelated_handled():
         open("/nonexistent/x")
 
 
-@expects()
+@near_miss_of("loader_worker")
 def unrelated_worker():
     class Samples(Dataset):
         def __len__(self):
@@ -107,20 +107,20 @@ def unrelated_worker():
         def __getitem__(self, i):
             raise ValueError("bad shape")
 
-    list(DataLoader(Samples(), num_workers=1, multiprocessing_context="fork"))
+    in_a_worker(Samples())
 
 
-@expects()
+@near_miss_of("missing_name")
 def unrelated_import():
     import not_a_module  # noqa: F401, F811, I001
 
 
-@expects()
+@near_miss_of("retired_env_version")
 def unrelated_gymname():
     gym.make("Nope-v1")
 
 
-@expects()
+@near_miss_of("stray_keyword")
 def unrelated_userkw():
     def f(a):
         pass
@@ -211,7 +211,7 @@ def unrelated_stop():
     next(it)
 
 
-@expects()
+@near_miss_of("wrong_container")
 def unrelated_attr():
     class Net(nn.Module):
         def forward(self, x):
@@ -243,7 +243,7 @@ def unrelated_act():
     nn.TransformerEncoderLayer(4, 2, activation="nope")
 
 
-@expects()
+@near_miss_of("failed_library_check")
 def unrelated_red():
     F.mse_loss(torch.rand(3), torch.rand(3), reduction="avg")
 
@@ -309,7 +309,7 @@ def unrelated_shuffle():
     DataLoader([1, 2], shuffle=True, sampler=[0, 1])
 
 
-@expects()
+@near_miss_of("loader_of_no_rows")
 def unrelated_bs():
     DataLoader([1, 2], batch_size=0)
 

@@ -2,67 +2,67 @@
 
 import gymnasium as gym
 import torch
-from diagnosis.programs.common import actor_and_critic, expects, rows_of
+from diagnosis.programs.common import actor_and_critic, in_a_worker, near_miss_of, rows_of
 from tensordict.nn import TensorDictModule
-from torch.utils.data import DataLoader, Dataset, TensorDataset, random_split
+from torch.utils.data import Dataset, TensorDataset, random_split
 from torchrl.data import Bounded, LazyTensorStorage, ReplayBuffer
 from torchrl.envs import GymEnv
 from torchrl.objectives import ClipPPOLoss
 from torchrl.objectives.value import GAE
 
 
-@expects()
+@near_miss_of("unlike_entries")
 def unrelated_promoted_stack():
     steps = [torch.zeros(2), torch.zeros(2).double()]
     torch.stack(steps, dim="first")
 
 
-@expects()
+@near_miss_of("unlike_entries", "empty_batch", "uncollatable")
 def unrelated_cat_of_uneven_rows():
     torch.cat([torch.rand(2, 3, requires_grad=True), torch.rand(4, 3)], out=torch.empty(6, 3))
 
 
-@expects()
+@near_miss_of("locked")
 def unrelated_reading_a_locked_tensordict():
     rows_of(2, x=torch.rand(2)).lock_().apply(None)
 
 
-@expects()
+@near_miss_of("write_into_leaf")
 def unrelated_fitting_write_to_a_leaf():
     rows_of(2, x=torch.rand(2)).set_("x", object())
 
 
-@expects()
+@near_miss_of("sampling")
 def unrelated_sound_storage():
     buffer = ReplayBuffer(storage=LazyTensorStorage(4), batch_size=2, transform=lambda td: int("x"))
     buffer.extend(rows_of(2, x=torch.rand(2)))
     buffer.sample()
 
 
-@expects()
+@near_miss_of("old_step_or_reset")
 def unrelated_five_values_from_step():
     env = gym.make("CartPole-v1")
     env.reset()
     _, _, _, _, _ = env.step(1 // 0)
 
 
-@expects()
+@near_miss_of("hidden_by_wrapper")
 def unrelated_attribute_of_no_layer():
     gym.make("CartPole-v1").qqqq
 
 
-@expects()
+@near_miss_of("missing_name")
 def unrelated_import_of_nothing_alike():
     from torchrl.data import Zzzzzz  # noqa: F401, F811, I001
 
 
-@expects()
+@near_miss_of("stray_keyword")
 def unrelated_known_keyword_with_bad_value():
     a, c = actor_and_critic()
     ClipPPOLoss(a, c, entropy_coeff="high")
 
 
-@expects()
+@near_miss_of("gathering", "old_env_class")
 def unrelated_own_error_in_a_vector_env():
     class OwnEnv(gym.Env):
         observation_space = gym.spaces.Box(0, 1, (2,))
@@ -74,14 +74,14 @@ def unrelated_own_error_in_a_vector_env():
     gym.vector.SyncVectorEnv([OwnEnv]).reset()
 
 
-@expects()
+@near_miss_of("changed_default")
 def unrelated_corrupt_checkpoint():
     import io
 
     torch.load(io.BytesIO(b"not a checkpoint"))
 
 
-@expects()
+@near_miss_of("loader_worker")
 def unrelated_missing_file_in_a_worker():
     class Samples(Dataset):
         def __len__(self):
@@ -90,10 +90,10 @@ def unrelated_missing_file_in_a_worker():
         def __getitem__(self, i):
             return torch.load("no_such_file.pt")
 
-    list(DataLoader(Samples(), num_workers=1, multiprocessing_context="fork"))
+    in_a_worker(Samples())
 
 
-@expects()
+@near_miss_of("unwritten_value", "unmappable_network")
 def unrelated_critic_with_the_right_key():
     a, c = actor_and_critic()
     r = GymEnv("CartPole-v1").rollout(5, a)
@@ -104,11 +104,11 @@ def unrelated_critic_with_the_right_key():
     )(r)
 
 
-@expects()
+@near_miss_of("bounds_against_shape")
 def unrelated_bounds_that_fit():
     Bounded(torch.zeros(3), torch.ones(3), (3,), device="gpu")
 
 
-@expects()
+@near_miss_of("uneven_split")
 def unrelated_fractions_out_of_range():
     random_split(TensorDataset(torch.rand(10)), [1.5, -0.5])

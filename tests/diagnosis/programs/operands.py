@@ -157,3 +157,10 @@ def device_stack_free():
 def recurrent_output_as_one_tensor():
     encoded = nn.LSTM(4, 2)(torch.rand(3, 2, 4))
     nn.Linear(2, 1)(encoded)
+
+
+@expects("returns", "[4]", "a condition")
+def comparison_of_a_batch_as_a_condition():
+    returns = torch.rand(4)
+    if returns > 0.5:
+        returns.zero_()

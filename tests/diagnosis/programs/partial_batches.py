@@ -151,3 +151,17 @@ def rsplit():
 def split_sizes():
     logits = torch.rand(4, 5)
     logits.split([2, 2], dim=-1)
+
+
+@expects("zipped", "drop_last=True", key="second")
+def zipped_loaders_of_unlike_lengths():
+    loaders = DataLoader(torch.rand(8, 2), batch_size=4), DataLoader(torch.rand(7, 2), batch_size=4)
+    for first, second in zip(loaders[0], loaders[1]):
+        first - second
+
+
+@expects("Take the row count", key="heights")
+def grid_built_for_a_full_batch():
+    east, north = torch.zeros(4, 2), torch.zeros(4, 2)
+    for heights in DataLoader(torch.rand(6, 2), batch_size=4):
+        torch.stack([east, north, heights])

@@ -293,3 +293,49 @@ def serial_dtype():
 
     SerialEnv(2, Variant).rollout(3, TensorDictModule(nn.Linear(3, 2), ["gauge"], ["action"]))
     Variant().rollout(3, TensorDictModule(nn.Linear(3, 2), ["gauge"], ["action"]))
+
+
+def advantages_from(network):
+    ends = torch.zeros(2, 4, 1, dtype=torch.bool)
+    after = {"x": torch.rand(2, 4, 3), "reward": ends.float(), "done": ends, "terminated": ends}
+    critic = TensorDictModule(network, ["x"], ["state_value", "_"])
+    batch = TensorDict({"x": torch.rand(2, 4, 3), "next": after}, [2, 4])
+    GAE(gamma=0.9, lmbda=0.9, value_network=critic)(batch)
+
+
+@expects("GRU", "deactivate_vmap=True")
+def recurrent_critic_under_vmap():
+    advantages_from(nn.GRU(3, 1, batch_first=True))
+
+
+@expects("vmap", "`if`")
+def branching_critic_under_vmap():
+    def critic(x):
+        if x.sum() > 0:
+            x = -x
+        return x[..., :1], x
+
+    advantages_from(critic)
+
+
+@expects("observation_spec", "shape=env.batch_size")
+def composite_with_the_shape_of_its_leaf():
+    class Variant(Gauge):
+        def _reset(self, td):
+            return self.observation_spec.rand()
+
+    env = Variant()
+    env.observation_spec = Composite(gauge=Unbounded(3), shape=(3,))
+    env.rollout(2)
+
+
+@expects("Doubled", "transform_observation_spec", key="gauge")
+def transform_that_keeps_the_old_spec():
+    class Doubled(Transform):
+        def _apply_transform(self, value):
+            return value.repeat(2)
+
+        def _reset(self, td, after):
+            return self._call(after)
+
+    check_env_specs(TransformedEnv(Gauge(), Doubled(["gauge"], ["gauge"])))
