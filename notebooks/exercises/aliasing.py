@@ -27,7 +27,7 @@ SOLUTION = record
 
 
 class Camera:
-    """Fills its frames in turn. After read `n`, every number in the frame is `n`."""
+    """Fills its frames in turn. After read `n`, each array counts up from `n * n`."""
 
     def __init__(self, *frames):
         self.frames, self.reads = frames, 0
@@ -44,7 +44,9 @@ def fill(frame, number):
         if isinstance(value, dict):
             fill(value, number)
         else:
-            value[...] = number
+            value.flat = number * number + np.arange(value.size)
+            if value.dtype == np.int64:  # a timestamp, too large for float32
+                value += 10**12
 
 
 def plain():
@@ -53,7 +55,7 @@ def plain():
 
 def with_pose():
     pose = {"angle": np.zeros(1), "mount": {"offset": np.zeros(3, np.float32)}}
-    return {"depth": np.zeros((2, 5), np.int16), "pose": pose}
+    return {"depth": np.zeros((2, 5), np.int16), "time": np.zeros(1, np.int64), "pose": pose}
 
 
 def check(answer):
@@ -70,8 +72,8 @@ def check(answer):
             recording = answer(camera, count)
             assert camera.reads == count, f"It made {camera.reads} reads, and not {count}."
             same(recording, expected, "recording")
-        with case(f"{label}, looked at again after one more read"):
-            camera.read()
+        with case(f"{label}, looked at again after a second recording"):
+            answer(camera, count)
             same(recording, expected, "recording")
 
 
@@ -112,6 +114,24 @@ def stack_lazily(camera, count):
     return lazy_stack([TensorDict(camera.read()).clone() for _ in range(count)])
 
 
+def make_up_the_later_frames(camera, count):
+    first = record(camera, count)[0]
+    return torch.stack([first + index for index in range(count)])
+
+
+def convert_and_convert_back(camera, count):
+    return record(camera, count).apply(lambda leaf: leaf.float().to(leaf.dtype))
+
+
+def scramble_the_axes(camera, count):
+    return record(camera, count).apply(lambda leaf: leaf.transpose(1, -1).reshape(leaf.shape))
+
+
+def reuse_the_recording(camera, count):
+    recording = record(camera, count)
+    return vars(camera).setdefault("recording", recording).copy_(recording)
+
+
 WRONG = [
     copy_the_dict,
     copy_the_tensordict,
@@ -121,4 +141,8 @@ WRONG = [
     spend_a_read_on_the_layout,
     skip_the_copy_for_one_frame,
     stack_lazily,
+    make_up_the_later_frames,
+    convert_and_convert_back,
+    scramble_the_axes,
+    reuse_the_recording,
 ]

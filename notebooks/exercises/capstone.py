@@ -3,7 +3,7 @@ from tensordict import TensorDict
 from tensordict.nn import NormalParamExtractor, TensorDictModule
 from torchrl.modules import IndependentNormal, ProbabilisticActor, ValueOperator
 
-from tdtutor.checking import WrongAnswer, case, same
+from tdtutor.checking import WrongAnswer, case, same, unchanged
 
 HINTS = [
     "It is right for one row and wrong for several. What can go wrong between rows, and still "
@@ -15,7 +15,7 @@ HINTS = [
 
 DEBRIEF = (
     "Every action was credited with every row's advantage, and those average to about zero. This "
-    "was lesson 7's bug. TorchRL's own `ClipPPOLoss` raises an error on such shapes, which is a "
+    "was lesson 7's bug. TorchRL's own `ClipPPOLoss` lines these two shapes up for you, which is a "
     "good reason to prefer it to a loss written by hand. Now train your pipeline."
 )
 
@@ -49,6 +49,8 @@ def example(rows, actor, critic):
     row = torch.arange(rows)
     observation = torch.linspace(-1, 1, 2 * rows).reshape(rows, 2)
     minibatch = critic(actor(TensorDict({"observation": observation}, [rows])))
+    minibatch["action"] = minibatch["loc"] + minibatch["scale"] * (0.75 - observation)
+    minibatch["action_log_prob"] = actor.get_dist(minibatch).log_prob(minibatch["action"])
     minibatch["action_log_prob"] -= torch.tensor([1.1, 0.5, 2.0])[row % 3].log()
     minibatch["advantage"] = ((1 + row) * (-1.0) ** row).unsqueeze(-1)
     minibatch["value_target"] = minibatch["state_value"] + 0.5 * (1 + row).unsqueeze(-1)
@@ -71,7 +73,8 @@ def check(answer):
         minibatch = example(rows, actor, critic)
         wanted = by_hand(minibatch, actor, critic)
         with case(f"a minibatch of {rows} row{'s' * (rows > 1)}"):
-            loss = answer(minibatch, actor, critic)
+            with unchanged(**minibatch.select("action_log_prob", "advantage", "value_target")):
+                loss = answer(minibatch, actor, critic)
             same(loss, wanted, "loss", tolerance=1e-4)
             if not loss.requires_grad:
                 raise WrongAnswer("`loss` carries no gradient, so nothing can learn from it.")
@@ -124,10 +127,23 @@ def use_the_stored_value(minibatch, actor, critic):
     return total(ratio, advantage.squeeze(-1), stored, target)
 
 
+def score_a_new_action(minibatch, actor, critic):
+    ratio = (actor(minibatch.clone())["action_log_prob"] - minibatch["action_log_prob"]).exp()
+    _, advantage, value, target = terms(minibatch, actor, critic)
+    return total(ratio, advantage.squeeze(-1), value, target)
+
+
+def squeeze_in_place(*arguments):
+    ratio, advantage, value, target = terms(*arguments)
+    return total(ratio, advantage.squeeze_(-1), value, target)
+
+
 WRONG = [
     squeeze_the_value_instead,
     squeeze_all_that_is_stored,
     change_both_sides,
     leave_out_the_clip,
     use_the_stored_value,
+    score_a_new_action,
+    squeeze_in_place,
 ]

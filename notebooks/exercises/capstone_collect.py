@@ -1,6 +1,8 @@
+from contextlib import contextmanager
+
 import torch
 from tensordict import TensorDict
-from tensordict.nn import TensorDictModule
+from tensordict.nn import TensorDictModule, TensorDictSequential
 from torchrl.collectors import Collector
 from torchrl.data import Composite, Unbounded
 from torchrl.envs import EnvBase
@@ -70,11 +72,23 @@ class Drifting(EnvBase):
         pass
 
 
+@contextmanager
+def undiagnosed():
+    """Report the planted crash by its message alone: a diagnosis would name the line to mend."""
+    try:
+        yield
+    except IndexError as error:
+        raise WrongAnswer(f"It raises `IndexError: {error}`.") from None
+
+
 def check(answer):
     for robots, steps in [(3, 5), (1, 5), (4, 1), (1, 1), (3, 3)]:
         push, value = torch.nn.Linear(2, 2), torch.nn.Linear(2, 1)
-        actor = TensorDictModule(push, ["observation"], ["action"])
-        with case(f"robots={robots}, steps={steps}, rounds=3"):
+        actor = TensorDictSequential(
+            TensorDictModule(push, ["observation"], ["action"]),
+            TensorDictModule(lambda action: action.sum(-1), ["action"], ["action_log_prob"]),
+        )
+        with case(f"robots={robots}, steps={steps}, rounds=3"), undiagnosed():
             batches, wanted = [], []
             for batch in answer(Drifting(robots), actor, ValueOperator(value), steps, 3):
                 if len(batches) == 3:
@@ -94,7 +108,10 @@ def check(answer):
             same(len(batches), 3, "number of batches")
             for index, (batch, leaves) in enumerate(zip(batches, wanted, strict=True)):
                 for key, leaf in leaves.items():
-                    same(batch[key], leaf, f"batches[{index}][{key!r}]", tolerance=1e-3)
+                    same(batch.get(key, None), leaf, f"batches[{index}][{key!r}]", tolerance=1e-3)
+            ends = torch.cat([batch["next", "done"][0, :, 0] for batch in batches])
+            if not torch.equal(ends, torch.arange(3 * steps) % 4 == 3):
+                raise WrongAnswer("Each batch should carry on where the last one stopped.")
 
 
 def by_hand(batch, push, value):
@@ -106,6 +123,7 @@ def by_hand(batch, push, value):
         advantage[:, step] += 0.9 * 0.8 * goes_on[:, step] * advantage[:, step + 1]
     return {
         "action": push(batch["observation"]),
+        "action_log_prob": push(batch["observation"]).sum(-1),
         "value_target": advantage + here,
         "advantage": standard(advantage, dim=1),
     }
@@ -147,6 +165,15 @@ def collect_everything_first(*arguments):
     return list(collect(*arguments))
 
 
+def start_afresh_each_round(env, actor, critic, steps, rounds):
+    for _ in range(rounds):
+        yield from collect(env, actor, critic, steps, 1)
+
+
+def drop_the_actors_leaves(*arguments):
+    return (batch.exclude("action_log_prob") for batch in collect(*arguments))
+
+
 WRONG = [
     over_the_whole_batch,
     over_the_last_axis_left,
@@ -154,4 +181,6 @@ WRONG = [
     without_the_last_axis,
     skip_a_single_robot,
     collect_everything_first,
+    start_afresh_each_round,
+    drop_the_actors_leaves,
 ]

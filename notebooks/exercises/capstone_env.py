@@ -60,6 +60,10 @@ def check(answer):
             starts = torch.cat(starts)
             if starts.abs().max() > 1 or len(starts.unique(dim=0)) < len(starts):
                 raise WrongAnswer("Each robot should start at a new random point of the square.")
+    with case("the starts of Docking(robots=500, horizon=1)"):
+        starts = answer(500, 1).reset()["observation"]
+        if starts.amin(0).max() > -0.8 or starts.amax(0).min() < 0.8:
+            raise WrongAnswer("The robots should start all over the square from -1 to 1.")
 
 
 def check_specs(env, robots):
@@ -78,6 +82,7 @@ def check_episode(env, robots, horizon):
         path.append(path[-1] + 0.2 * action.clamp(-1, 1))
         with unchanged(action=action):
             stepped = env.step(now.set("action", action))
+        same(stepped["action"], action, "action on record")
         record.append(stepped["next"].copy())
         now = env.step_mdp(stepped)
     env.reset()
@@ -138,6 +143,18 @@ class ReportsDoubles(Docking):
         return super()._step(tensordict).set("observation", self.position.double())
 
 
+class ReplacesTheAction(Docking):
+    def _step(self, tensordict):
+        return super()._step(tensordict.set("action", tensordict["action"].clamp(-1, 1)))
+
+
+class StartsInOneCorner(Docking):
+    def _reset(self, tensordict):
+        result = super()._reset(tensordict)
+        self.position.abs_()
+        return result
+
+
 WRONG = [
     CopyInStepOnly,
     CopyInResetOnly,
@@ -145,4 +162,6 @@ WRONG = [
     NeverMoves,
     ClampsTheCallersAction,
     ReportsDoubles,
+    ReplacesTheAction,
+    StartsInOneCorner,
 ]

@@ -5,16 +5,16 @@ from torchrl.data import LazyTensorStorage, ReplayBuffer, SamplerWithoutReplacem
 from tdtutor.checking import WrongAnswer, case, same, unchanged
 
 HINTS = [
-    "The buffer hands out `size` items at a time. What does it take one item to be?",
+    "The buffer hands out `size` rows at a time. What does it take one row to be?",
     "Print `len(buffer)` after the write, and `show(buffer[0])`. Compare them with the picture.",
-    "`extend` cuts along the first axis only, so each item is one robot's whole trajectory. "
+    "`extend` cuts along the first axis only, so each row is one robot's whole trajectory. "
     "Flatten the batch before it goes in, and not after it comes out.",
 ]
 
 DEBRIEF = (
     "The buffer held 64 trajectories, not 1280 frames, so one draw emptied it. Each round made one "
     "update where it should have made 16, and the reshape on the way out hid the evidence. As "
-    "in lesson 10, the first write decides what an item is."
+    "in lesson 10, `extend` makes rows of the first axis only."
 )
 
 
@@ -42,7 +42,8 @@ def numbered(robots, steps):
 
 
 def check(answer):
-    for robots, steps, size in [(3, 4, 6), (3, 5, 4), (1, 7, 3), (5, 1, 2), (2, 3, 8), (1, 1, 1)]:
+    small = [(3, 4, 6), (3, 5, 4), (1, 7, 3), (5, 1, 2), (2, 3, 8), (1, 1, 1)]
+    for robots, steps, size in [*small, (101, 103, 4000)]:
         batch, count = numbered(robots, steps), robots * steps
         frames = batch.reshape(-1).clone()
         with case(f"robots={robots}, steps={steps}, size={size}", batch=batch):
@@ -65,8 +66,8 @@ def check(answer):
         first, second = (
             torch.stack([part["frame"] for part in answer(numbered(8, 10), 20)]) for _ in range(2)
         )
-        if torch.equal(first, second):
-            raise WrongAnswer("Both calls gave the same order, but each should shuffle afresh.")
+        if torch.equal(first.sort().values, second.sort().values):
+            raise WrongAnswer("Both calls made the same groups, but each should shuffle afresh.")
         robots, steps = (first[0] // 10).unique(), (first[0] % 10).unique()
         if len(robots) <= 3 or len(steps) <= 3:
             raise WrongAnswer("The first minibatch holds frames that were neighbours in the batch.")
@@ -100,6 +101,17 @@ def the_same_shuffle_each_time(batch, size):
     return batch.reshape(-1)[order].split(size)
 
 
+def shuffle_within_each_minibatch(batch, size):
+    return [part[torch.randperm(len(part))] for part in the_same_shuffle_each_time(batch, size)]
+
+
+def fix_the_capacity(batch, size):
+    storage = LazyTensorStorage(1280)
+    buffer = ReplayBuffer(storage=storage, sampler=SamplerWithoutReplacement(), batch_size=size)
+    buffer.extend(batch.reshape(-1))
+    return list(buffer)
+
+
 WRONG = [
     in_order,
     shuffle_the_robots_only,
@@ -107,4 +119,6 @@ WRONG = [
     drop_the_short_one,
     with_replacement,
     the_same_shuffle_each_time,
+    shuffle_within_each_minibatch,
+    fix_the_capacity,
 ]

@@ -67,23 +67,30 @@ def _check_space(space, right):
 
 def check(answer):
     # Far enough each way to reach both limits.
-    trades = np.array([[0.25]] + [[-0.75]] * 8 + [[0.875]] * 12, np.float32)
+    trades = np.array([[0.25 + 2**-12]] + [[-0.75]] * 8 + [[0.875]] * 12, np.float32)
     for window, assets in [(3, 2), (4, 4), (1, 3), (5, 1)]:
-        # Quarters are exact in float32, so it does not matter where an answer casts.
-        prices = np.random.default_rng(window).integers(4000, size=(window + len(trades), assets))
-        right = Market(prices / 4, window)
+        # These fractions are exact in float32, so it does not matter where an answer casts.
+        shape = (window + len(trades), assets)
+        prices = np.random.default_rng(window).integers(1000 * 1024, size=shape) / 1024
+        right = Market(prices, window)
         label = f"a window of {window} and prices of shape {list(prices.shape)}"
         with case(f"the space, for {label}"):
-            env = answer(prices / 4, window)
+            env = answer(prices.copy(), window)
+            answer(np.ones((9, 7)), 6)  # another market must not disturb this one
             _check_space(env.observation_space, right.observation_space)
+            assert env.action_space == right.action_space, "Leave `action_space` as it was."
         with case(f"two episodes of selling and then buying, for {label}"):
             for _ in range(2):
                 same(env.reset()[0], right.reset()[0], "reset's observation")
+                kept = []
                 for number, trade in enumerate(trades, 1):
                     wanted, got = right.step(trade), env.step(trade.copy())
                     same(got[0], wanted[0], f"step {number}'s observation")
                     same(float(got[1]), wanted[1], f"step {number}'s reward")
                     same(bool(got[2]), wanted[2], f"step {number}'s terminated")
+                    same(bool(got[3]), wanted[3], f"step {number}'s truncated")
+                    kept.append((got[0], wanted[0]))
+                same(*kept[0], "step 1's observation, read again after the episode")
 
 
 class ReshapesTheQuotes(Market):
@@ -132,6 +139,42 @@ class RoundsTheShares(Market):
         return seen | {"shares": seen["shares"].round()}
 
 
+class RoundsToCents(Market):
+    def observe(self):
+        seen = super().observe()
+        return seen | {"quotes": seen["quotes"].round(2)}
+
+
+class CastsThroughHalves(Market):
+    def observe(self):
+        return super().observe() | {"shares": self.shares.astype(np.float16).astype(np.float32)}
+
+
+class CutsEveryEpisodeShort(Market):
+    def step(self, action):
+        return *super().step(action)[:3], True, {}
+
+
+class ForbidsSelling(Market):
+    action_space = Box(0, 1, (1,), np.float32)
+
+
+class SharesOneSpace(Market):
+    def __init__(self, prices, window):
+        super().__init__(prices, window)
+        type(self).observation_space = vars(self).pop("observation_space")
+
+
+class CastsIntoOneArray(Market):
+    def __init__(self, prices, window):
+        super().__init__(prices, window)
+        self.held = np.zeros(1, np.float32)
+
+    def observe(self):
+        self.held[:] = self.shares
+        return super().observe() | {"shares": self.held}
+
+
 WRONG = [
     ReshapesTheQuotes,
     LeavesTheCastToTheWrapper,
@@ -140,4 +183,10 @@ WRONG = [
     PromisesNoBounds,
     ClipsTheDebt,
     RoundsTheShares,
+    RoundsToCents,
+    CastsThroughHalves,
+    CutsEveryEpisodeShort,
+    ForbidsSelling,
+    SharesOneSpace,
+    CastsIntoOneArray,
 ]

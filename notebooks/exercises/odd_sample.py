@@ -1,4 +1,5 @@
 from collections import Counter
+from operator import index as as_index
 
 import torch
 
@@ -37,6 +38,19 @@ def clip(**changes):
     return {key: value for key, value in (usual | changes).items() if value is not None}
 
 
+class Clips:
+    """A dataset that offers no more than the exercise promises."""
+
+    def __init__(self, samples):
+        self._samples = samples
+
+    def __len__(self):
+        return len(self._samples)
+
+    def __getitem__(self, index):
+        return self._samples[as_index(index)]
+
+
 def same_indices(found, odd):
     assert isinstance(found, list), f"Return a list, and not a {type(found).__name__}."
     assert found == odd, f"You returned {found}, but the odd indices are {odd}."
@@ -50,22 +64,26 @@ def check(answer):
         ("the first is in stereo", 7, {}, {0: clip(wave=stereo)}),
         ("all are alike", 6, {}, {}),
         ("there is nothing to compare with", 1, {}, {}),
-        ("two are short", 40, {}, {34: clip(wave=short), 39: clip(wave=short)}),
+        ("two are short", 40, {}, {7: clip(wave=short), 32: clip(wave=short)}),
+        ("both ends are short", 11, {}, {index: clip(wave=short) for index in (0, 1, 2, 3, 10)}),
         ("one is transposed", 5, {}, {2: clip(wave=torch.randn(12, 1))}),
         ("one wave is float64", 8, {}, {3: clip(wave=torch.randn(1, 12).double())}),
+        ("one wave is int32", 5, {}, {1: clip(wave=torch.zeros(1, 12).int())}),
+        ("one speaker is int32", 5, {}, {4: clip(speaker=torch.tensor(2).int())}),
         ("one speaker has shape [1]", 6, {}, {4: clip(speaker=torch.tensor([2]))}),
         ("one lacks a key", 6, {}, {1: clip(speaker=None)}),
         ("one has an extra key", 6, {}, {2: clip(noise=short)}),
         ("one has a misspelt key", 6, {}, {3: clip(speaker=None, speakr=torch.tensor(2))}),
         ("most are in stereo", 5, {"wave": stereo}, {1: clip(), 2: clip(wave=short)}),
         ("most have other keys", 7, other_keys, {6: clip()}),
+        ("one spectrum is short", 4, other_keys, {2: clip(wave=None, spectrum=torch.randn(4, 3))}),
     ]:
         clips = [odd.get(index) or clip(**usual) for index in range(count)]
         with case(f"a dataset of {count}, where {label}"), unchanged(clips=clips):
-            same_indices(answer(clips), sorted(odd))
+            same_indices(answer(Clips(clips)), sorted(odd))
     clips = [clip(), dict(reversed(clip().items())), clip()]
     with case("a dataset of 3, where one has the same keys in another order"):
-        same_indices(answer(clips), [])
+        same_indices(answer(Clips(clips)), [])
 
 
 def minority(layouts):
@@ -106,6 +124,48 @@ def report_the_unique(clips):
     return [i for i, layout in enumerate(layouts) if layouts.count(layout) == 1 < len(layouts)]
 
 
+def _described(clips, describe):
+    return minority([{key: describe(key, v) for key, v in sample.items()} for sample in clips])
+
+
+def count_bytes(clips):
+    return _described(clips, lambda key, v: (v.shape, v.element_size()))
+
+
+def tell_only_floats_apart(clips):
+    return _described(clips, lambda key, v: (v.shape, v.is_floating_point() and v.dtype))
+
+
+def mind_the_dtype_of_the_wave_only(clips):
+    return _described(clips, lambda key, v: (v.shape, key == "wave" and v.dtype))
+
+
+def mind_the_shapes_of_known_keys_only(clips):
+    return _described(clips, lambda key, v: (key in ("wave", "speaker") and v.shape, v.dtype))
+
+
+def _outvoted(clips, voters):
+    layouts = [{key: (v.shape, v.dtype) for key, v in sample.items()} for sample in clips]
+    votes = [layouts[index] for index in voters]
+    return [i for i, layout in enumerate(layouts) if layout != max(votes, key=votes.count)]
+
+
+def ask_the_first_few(clips):
+    return _outvoted(clips, range(min(5, len(clips))))
+
+
+def ask_the_ends_and_the_middle(clips):
+    return _outvoted(clips, [0, len(clips) // 2, len(clips) - 1])
+
+
+def lose_the_order_in_a_set(clips):
+    return list(set(odd_clips(clips)))
+
+
+def slice_the_dataset(clips):
+    return odd_clips(clips[:])
+
+
 WRONG = [
     trust_the_first,
     stop_at_the_first,
@@ -115,4 +175,12 @@ WRONG = [
     forget_the_names,
     mind_the_order_of_keys,
     report_the_unique,
+    count_bytes,
+    tell_only_floats_apart,
+    mind_the_dtype_of_the_wave_only,
+    mind_the_shapes_of_known_keys_only,
+    ask_the_first_few,
+    ask_the_ends_and_the_middle,
+    lose_the_order_in_a_set,
+    slice_the_dataset,
 ]

@@ -47,6 +47,7 @@ def check(answer):
         ("reports of 2, 0 and 4 distances", 5, [report_of([6.5, 0.5]), report_of([]), usual]),
         ("a real distance of 0", 5, [report_of([2.5, 0.0, 1.5]), report_of([0.0])]),
         ("a first reward that is an int", 5, [report_of(reward=0), report_of(reward=-0.75)]),
+        ("a large reward", 5, [usual, report_of(reward=-123.456)]),
         ("first distances that are ints", 5, [report_of([1, 2, 3, 4]), usual]),
         ('a report with no "crashed" overwrites a crash', 2, [crash, usual, quiet]),
         ('a single report, with no "crashed"', 1, [quiet]),
@@ -64,7 +65,10 @@ def check(answer):
             for report in reports:
                 answer(buffer, report)
             assert len(buffer) == len(kept), f"`len(buffer)` is {len(buffer)}, not {len(kept)}."
-            same(buffer[:], TensorDict(expected, batch_size=[len(kept)]), "buffer[:]")
+            held = buffer[:]
+            if isinstance(held, dict):  # a storage takes plain dicts too
+                held = TensorDict(held, batch_size=[len(kept)])
+            same(held, TensorDict(expected, batch_size=[len(kept)]), "buffer[:]")
 
 
 def right_row(report):
@@ -105,6 +109,15 @@ def pad_the_report_itself(buffer, report):
     report["distances"] += [0.0] * (4 - len(report["distances"]))
 
 
+def clip_the_reward(buffer, report):
+    row = right_row(report)
+    buffer.add(row.set("reward", row["reward"].clamp(-1, 1)))
+
+
+def cast_through_halves(buffer, report):
+    buffer.add(right_row(report).set("reward", torch.tensor(report["reward"]).half().float()))
+
+
 WRONG = [
     let_the_reward_pick_its_dtype,
     let_the_distances_pick_their_dtype,
@@ -113,4 +126,6 @@ WRONG = [
     take_the_key_for_a_crash,
     add_a_batch_of_one,
     pad_the_report_itself,
+    clip_the_reward,
+    cast_through_halves,
 ]

@@ -31,10 +31,13 @@ SOLUTION = misses
 def check(answer):
     for shops, days in [(3, 3), (2, 5), (4, 2), (1, 4), (3, 1), (1, 1)]:
         sold = 20.0 + torch.arange(shops * days).reshape(shops, days)
-        off_by = [[(3 * s + d * d) % 7 - 2 for d in range(days)] for s in range(shops)]
+        off_by = [[(3 * s + d * d) % 7 - 2.5 for d in range(days)] for s in range(shops)]
+        if shops == 4:
+            off_by[-1] = [0.25] * days  # a spread of exactly 0
         forecast = (sold + torch.tensor(off_by)).unsqueeze(-1)
-        price = 1.5 + torch.arange(shops)
-        cost = [[abs(loaves) * (1.5 + s) for loaves in row] for s, row in enumerate(off_by)]
+        prices = [2.0, 1.0, 4.0, 1.75][-shops:]
+        price = torch.tensor(prices)
+        cost = [[abs(loaves) * prices[s] for loaves in row] for s, row in enumerate(off_by)]
         spread = [statistics.stdev(row) if days > 1 else 0.0 for row in cost]
         inputs = {"forecast": forecast, "sold": sold, "price": price}
         with case(f"shops = {shops}, days = {days}", **inputs), unchanged(**inputs):
@@ -81,6 +84,28 @@ def reshape_in_place(forecast, sold, price):
     return cost, cost.std(-1).nan_to_num()
 
 
+def round_the_forecast(forecast, sold, price):
+    return misses(forecast.round(), sold, price)
+
+
+def count_whole_loaves(forecast, sold, price):
+    cost = (forecast.squeeze(-1) - sold).long().abs() * price[:, None]
+    return cost, cost.std(-1).nan_to_num()
+
+
+def make_up_the_prices(forecast, sold, price):
+    return misses(forecast, sold, 1.5 + torch.arange(len(price)))
+
+
+def sort_the_prices(forecast, sold, price):
+    return misses(forecast, sold, price.sort().values)
+
+
+def put_a_constant_under_the_root(forecast, sold, price):
+    cost, spread = misses(forecast, sold, price)
+    return cost, (cost.var(-1) + 1e-6).sqrt() if cost.shape[-1] > 1 else spread
+
+
 WRONG = [
     keep_the_bare_squeeze,
     guess_the_axis_from_its_size,
@@ -89,4 +114,9 @@ WRONG = [
     guard_the_wrong_axis,
     return_a_single_zero,
     reshape_in_place,
+    round_the_forecast,
+    count_whole_loaves,
+    make_up_the_prices,
+    sort_the_prices,
+    put_a_constant_under_the_root,
 ]
