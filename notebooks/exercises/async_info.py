@@ -1,5 +1,6 @@
 from functools import partial
 from itertools import cycle
+from statistics import fmean
 
 import gymnasium as gym
 
@@ -50,11 +51,11 @@ class Student(gym.Env):
 
     def reset(self, *, seed=None, options=None):
         self.left = list(next(self.courses))
-        return 0, {"mark": 3}
+        return 0, {"mark": 3.0}
 
     def step(self, action):
         mark = self.left.pop(0)
-        return 0, 0.0, not self.left, False, {} if mark is None else {"mark": mark}
+        return 0, 0.0, not self.left, False, {} if mark is None else {"mark": float(mark)}
 
 
 # What each case tries, its steps, each student's courses, and the right answer.
@@ -67,6 +68,8 @@ CASES = [
     ("a course with no quiz", 5, [[[None, None], [4]], [[1, 2, 6, 7]]], [[None, 4.0, None], [4.0]]),
     ("courses of one step", 3, [[[0], [3], [None]], [[6, 3]]], [[0.0, 3.0, None], [4.5]]),
     ("no finished course", 2, [[[1, 2, 3]], [[4, None, 5]]], [[], []]),
+    ("marks that repeat", 6, [[[3, 3, 1, None, 3, 7]], [[3, 2, 2]]], [[3.4], [7 / 3, 7 / 3]]),
+    ("marks with fractions", 2, [[[0.5, 1.25]], [[None, 2.5]]], [[0.875], [2.5]]),
 ]
 
 
@@ -87,7 +90,7 @@ def check(answer):
             same(result, expected, "means")
 
 
-def means_by(read, infos, students):
+def means_by(read, infos, students, mean=fmean):
     """The right bookkeeping, around a `read(info, student, ended)` that gives a mark or None."""
     means = [[] for _ in range(students)]
     for student in range(students):
@@ -97,13 +100,17 @@ def means_by(read, infos, students):
             if (mark := read(info, student, ended)) is not None:
                 marks.append(mark)
             if ended:
-                means[student].append(sum(marks) / len(marks) if marks else None)
+                means[student].append(mean(marks) if marks else None)
                 marks = []
     return means
 
 
 def masked(info, student):
     return info["mark"][student] if "mark" in info and info["_mark"][student] else None
+
+
+def right_mark(info, student, ended):
+    return masked(info["final_info"] if ended else info, student)
 
 
 def count_the_entry_test(infos, students):
@@ -127,7 +134,7 @@ def ignore_the_mask(infos, students):
 
 def zero_means_absent(infos, students):
     def read(info, student, ended):
-        return masked(info["final_info"] if ended else info, student) or None
+        return right_mark(info, student, ended) or None
 
     return means_by(read, infos, students)
 
@@ -144,6 +151,30 @@ def zero_for_no_quiz(infos, students):
     return [[mean or 0.0 for mean in means] for means in course_means(infos, students)]
 
 
+def know_the_entry_test_by_value(infos, students):
+    def read(info, student, ended):
+        mark = right_mark(info, student, ended)
+        return None if mark == 3 and not ended else mark
+
+    return means_by(read, infos, students)
+
+
+def cast_the_marks_to_int(infos, students):
+    return means_by(right_mark, infos, students, lambda marks: fmean(map(int, marks)))
+
+
+def keep_the_marks_in_a_set(infos, students):
+    return means_by(right_mark, infos, students, lambda marks: fmean(set(marks)))
+
+
+def keep_the_last_four_marks(infos, students):
+    return means_by(right_mark, infos, students, lambda marks: fmean(marks[-4:]))
+
+
+def round_the_means(infos, students):
+    return means_by(right_mark, infos, students, lambda marks: round(fmean(marks), 1))
+
+
 WRONG = [
     count_the_entry_test,
     final_info_for_all,
@@ -151,4 +182,9 @@ WRONG = [
     zero_means_absent,
     fall_back_to_the_top_level,
     zero_for_no_quiz,
+    know_the_entry_test_by_value,
+    cast_the_marks_to_int,
+    keep_the_marks_in_a_set,
+    keep_the_last_four_marks,
+    round_the_means,
 ]

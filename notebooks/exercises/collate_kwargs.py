@@ -1,4 +1,5 @@
 import inspect
+from contextlib import suppress
 
 import torch
 from tensordict import TensorDict
@@ -39,6 +40,20 @@ class OtherRelease(TensorDict):
         self.ran_checks = _run_checks
 
 
+class LenientRelease(TensorDict):
+    """Ignores the keywords that it does not know."""
+
+    def __init__(self, source=None, batch_size=None, lock=False, **ignored):
+        super().__init__(source, batch_size, lock=lock)
+
+
+class OldRelease(TensorDict):
+    """Has no catch-all."""
+
+    def __init__(self, source=None, batch_size=None, lock=False):
+        super().__init__(source, batch_size, lock=lock)
+
+
 def check(answer):
     plain, awkward = ["badge", "hour"], ["badge", "lock", "device", "source", "names"]
     cpu = torch.device("cpu")
@@ -66,10 +81,12 @@ def check(answer):
             ["leaves", "lock"],
             {"ran_checks": False, "is_locked": True},
         ),
+        (LenientRelease, 3, plain, {"lokc": True, "ignored": 1}, ["ignored", "lokc"], {}),
+        (OldRelease, 6, ["_id", "door"], {"lock": True, "x": 1}, ["x"], {"is_locked": True}),
     ]
     for table_class, rows, names, options, left_out, effects in cases:
         columns = {name: torch.randint(24, (rows,)) for name in names}
-        columns["badge"] = torch.rand(rows, 2)
+        columns[names[0]] = torch.rand(rows, 2)
         if "hour" in columns:
             columns["hour"] = torch.randint(24, (rows, 2))
         expected = TensorDict(columns, batch_size=[rows]).clone()
@@ -140,6 +157,36 @@ def guess_the_batch_size(table_class, columns, options):
     return table, left_out
 
 
+def keep_whatever_does_not_raise(table_class, columns, options):
+    accepted = []
+    for name in options:
+        with suppress(TypeError, ValueError):
+            _keeping([name], table_class, columns, options)
+            accepted.append(name)
+    return _keeping(accepted, table_class, columns, options)
+
+
+def take_the_last_for_the_catch_all(table_class, columns, options):
+    known = list(inspect.signature(table_class).parameters)[:-1]
+    return _keeping(known, table_class, columns, options)
+
+
+def list_the_catch_alls(table_class, columns, options):
+    known = inspect.signature(table_class).parameters.keys() - {"kwargs", "leaves"}
+    return _keeping(known, table_class, columns, options)
+
+
+def drop_private_columns(table_class, columns, options):
+    public = {name: column for name, column in columns.items() if not name.startswith("_")}
+    return load_log(table_class, public, options)
+
+
+def count_the_badges(table_class, columns, options):
+    table, left_out = load_log(table_class, columns, options)
+    table.batch_size = [len(columns["badge"])]
+    return table, left_out
+
+
 WRONG = [
     drop_every_option,
     drop_private_options,
@@ -150,4 +197,9 @@ WRONG = [
     report_but_pass_nothing,
     delete_from_the_settings,
     guess_the_batch_size,
+    keep_whatever_does_not_raise,
+    take_the_last_for_the_catch_all,
+    list_the_catch_alls,
+    drop_private_columns,
+    count_the_badges,
 ]

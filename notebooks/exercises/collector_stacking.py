@@ -7,7 +7,7 @@ from torchrl.envs import EnvBase
 from tdtutor.checking import case, same, unchanged
 
 HINTS = [
-    "Set the failing entry against the length of the day. Is it near the end of a day, or at the "
+    "Compare the failing entry with the length of the day. Is it near the end of a day, or at the "
     "start of the next? Mend one cause, and the message moves to the other.",
     "A slice that runs past the end of a tensor comes back short. And what shape does `stored` "
     "have on the second morning?",
@@ -61,9 +61,10 @@ def _collect(env, frames):
 
 def check(answer):
     keys = ["forecast", "stored", ("next", "forecast"), ("next", "stored")]
-    keys += [("next", "reward"), ("next", "done")]
-    for hours, horizon in [(8, 3), (5, 1), (4, 4), (2, 5), (1, 2)]:
+    keys += [("next", "reward"), ("next", "done"), ("next", "terminated")]
+    for hours, horizon in [(8, 3), (5, 1), (4, 4), (2, 11), (1, 2)]:
         sun, frames = torch.randperm(hours) + 1.5, 2 * hours + 2
+        sun[2::4] = 0  # dark hours, which look like padding
         right = Solar(sun.clone(), horizon)
         expected = _collect(right, frames)
         label = f"days of {hours} hours with a horizon of {horizon}"
@@ -72,6 +73,8 @@ def check(answer):
             for key in ("forecast", "stored"):
                 declared = env.observation_spec[key].zero()
                 same(declared, right.observation_spec[key].zero(), f"observation_spec[{key!r}]")
+            for spec in ("action_spec", "reward_spec"):
+                same(getattr(env, spec).zero(), getattr(right, spec).zero(), spec)
             batch = _collect(env, frames)
             for key in keys:
                 same(batch[key], expected[key], f"batch[{key!r}]")
@@ -130,6 +133,30 @@ class EmptiesOnlyAtNight(Solar):
         return self.observe()
 
 
+class PadsFiveHours(Solar):
+    def observe(self):
+        padded = torch.cat([self.sun, torch.zeros(5)])
+        return super().observe().set("forecast", padded[self.hour : self.hour + self.horizon])
+
+
+class EndsWhenItIsDark(Solar):
+    def _step(self, tensordict):
+        result = super()._step(tensordict)
+        done = result["forecast"][:1] == 0
+        return result.update({"done": done, "reward": self.stored * done})
+
+
+class WidensTheAction(Solar):
+    def __init__(self, sun, horizon):
+        super().__init__(sun, horizon)
+        self.action_spec = Unbounded([3])
+
+
+class NeverTerminates(Solar):
+    def _step(self, tensordict):
+        return super()._step(tensordict).set("terminated", torch.tensor([False]))
+
+
 WRONG = [
     ShortForecast,
     ForecastWrapsAround,
@@ -138,4 +165,8 @@ WRONG = [
     OddSecondMorning,
     WidensTheSpec,
     EmptiesOnlyAtNight,
+    PadsFiveHours,
+    EndsWhenItIsDark,
+    WidensTheAction,
+    NeverTerminates,
 ]

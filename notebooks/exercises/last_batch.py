@@ -1,7 +1,7 @@
 import torch
 from torch.utils.data import DataLoader, TensorDataset
 
-from tdtutor.checking import case, same
+from tdtutor.checking import WrongAnswer, case, same
 
 HINTS = [
     "Two lines assume that every batch is full. Only one of them raises an error.",
@@ -28,19 +28,30 @@ def accuracy(model, loader):
 SOLUTION = accuracy
 
 
+class Classifier(torch.nn.Linear):
+    def forward(self, images):
+        if images.ndim != 2:
+            raise WrongAnswer(
+                f"The model got shape {list(images.shape)}, but wants [rows, {self.in_features}]."
+            )
+        return super().forward(images)
+
+
 def check(answer):
-    for count, batch_size, height, width in [
-        (16, 8, 3, 5),
-        (21, 8, 3, 5),
-        (13, 6, 4, 7),
-        (3, 8, 2, 5),
-        (5, 1, 1, 4),
+    for count, batch_size, height, width, miss_every in [
+        (16, 8, 3, 5, 3),
+        (21, 8, 3, 5, 3),
+        (21, 8, 3, 5, 7),
+        (13, 6, 4, 7, 3),
+        (3, 8, 2, 5, 3),
+        (5, 1, 1, 4, 2),
     ]:
-        model = torch.nn.Linear(height * width, 6)
+        model = Classifier(height * width, 6)
         images = torch.randn(count, height, width)
-        # The model is right on two samples in three, and on the very last one.
-        is_hit = torch.arange(count).flip(0) % 3 != 1
-        labels = (model(images.flatten(1)).argmax(-1) + ~is_hit) % 6
+        # The model is always right on the very last sample.
+        is_hit = torch.arange(count).flip(0) % miss_every != 1
+        error = ~is_hit * torch.randint(1, 6, (count,))
+        labels = (model(images.flatten(1)).argmax(-1) + error) % 6
         loader = DataLoader(TensorDataset(images, labels), batch_size=batch_size)
         with case(f"{count} samples in batches of {batch_size}", images=images, labels=labels):
             same(answer(model, loader), int(is_hit.sum()) / count, "accuracy")
@@ -69,4 +80,27 @@ def fix_the_image_size(model, loader):
     return torch.cat(hits).float().mean().item()
 
 
-WRONG = [mean_of_means, skip_the_short_batch, divide_by_the_configured_size, fix_the_image_size]
+def squeeze_the_images(model, loader):
+    hits = [model(images.flatten(1).squeeze()).argmax(-1) == labels for images, labels in loader]
+    return torch.cat(hits).float().mean().item()
+
+
+def never_ask_the_model(model, loader):
+    count = len(loader.dataset)
+    return sum(index % 3 != 1 for index in range(count)) / count
+
+
+def count_only_near_misses(model, loader):
+    images, labels = loader.dataset.tensors
+    return ((model(images.flatten(1)).argmax(-1) + 1) % 6 != labels).float().mean().item()
+
+
+WRONG = [
+    mean_of_means,
+    skip_the_short_batch,
+    divide_by_the_configured_size,
+    fix_the_image_size,
+    squeeze_the_images,
+    never_ask_the_model,
+    count_only_near_misses,
+]

@@ -35,11 +35,12 @@ def batch_of(clips, root):
 
 
 def check(answer):
-    for lengths in [(4, 4, 4), (3, 5), (6, 1, 4, 2), (5,), (2, 2)]:
+    for lengths in [(4, 4, 4), (3, 5), (6, 1, 4, 2), (5,), (2, 2), (3, 40)]:
+        dtype = torch.float64 if 40 in lengths else torch.float32
         for root in ("plain", "lazy"):
-            clips = [torch.randint(1, 9, (length,)) / 4 for length in lengths]
+            clips = [torch.randint(1, 9, (length,), dtype=dtype) / 4 for length in lengths]
             clips[0][-1] = 0  # silence, which looks like padding
-            clips[-1][0] *= -1
+            clips[-1][0] = -1  # and so does this
             batch = batch_of(clips, root)
             with case(f"clips of lengths {list(lengths)}, under a {root} root", batch=batch):
                 check_result(answer(batch), clips)
@@ -55,6 +56,7 @@ def check_result(result, clips):
             if row.get(key, None) is None:
                 raise WrongAnswer(f"`batch[{index}]` lacks the key {key!r}.")
         same(row.get("centred"), clip - clip.mean(), f'batch[{index}]["centred"]')
+        same(row["speaker"], torch.tensor(index), f'batch[{index}]["speaker"]')
         try:
             same(row["audio", "samples"], clip, f'batch[{index}]["audio", "samples"]')
         except WrongAnswer as change:
@@ -96,6 +98,26 @@ def write_to_each_row(batch):
     return batch
 
 
+def pad_with_minus_one(batch):
+    padded = batch.get(("audio", "samples"), as_padded_tensor=True, padding_value=-1.0)
+    clips = [row[row != -1] for row in padded]
+    return batch.set("centred", nested([clip - clip.mean() for clip in clips]))
+
+
+def cast_to_float32(batch):
+    clips = batch.get(("audio", "samples"), as_list=True)
+    return batch.set("centred", nested([(clip - clip.mean()).float() for clip in clips]))
+
+
+def cut_long_clips(batch):
+    clips = [clip[:6] for clip in batch.get(("audio", "samples"), as_list=True)]
+    return batch.set("centred", nested([clip - clip.mean() for clip in clips]))
+
+
+def lose_the_speakers(batch):
+    return centre(batch).set("speaker", torch.zeros(len(batch), dtype=torch.int64))
+
+
 WRONG = [
     list_only_if_the_root_is_lazy,
     store_the_list,
@@ -103,4 +125,8 @@ WRONG = [
     one_mean_for_all,
     subtract_in_place,
     write_to_each_row,
+    pad_with_minus_one,
+    cast_to_float32,
+    cut_long_clips,
+    lose_the_speakers,
 ]
