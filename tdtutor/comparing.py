@@ -95,9 +95,14 @@ class Comparison(View):
     def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, Any]:
         from tdtutor import widgets
 
-        first = (next(iter(self._variants)), (0,) * len(self._knobs))
+        # Open on the first variant's failure, since that is what the others are meant to mend.
+        variant = next(iter(self._variants))
+        failures = (s for s, o in self._outcomes.items() if s[0] == variant and o.status != "ok")
+        first = next(failures, (variant, (0,) * len(self._knobs)))
         html = state_html(self._board, first, "Not run yet. Pick another state, then this one.")
-        panel = widgets.comparison_panel(list(self._variants), self._board.knobs, self._paint, html)
+        panel = widgets.comparison_panel(
+            list(self._variants), self._board.knobs, self._paint, first[1], html
+        )
         return super()._repr_mimebundle_() | widgets.view_of(panel)
 
     def _paint(self, variant: str, setting: Setting, put: Callable[[str], None]) -> None:

@@ -59,5 +59,5 @@ class Overview(View):
         lessons = self.course.lessons
         open_ones = [lesson for lesson in lessons if self.standings[lesson.id].status != "solved"]
         done = f"{len(lessons) - len(open_ones)} of {count(len(lessons), 'lesson')} solved."
-        onward = f" Next: {open_ones[0].id}." if open_ones else ""
+        onward = f" Next: lesson {lessons.index(open_ones[0]) + 1}." if open_ones else ""
         return done + onward + (f" In the progress file: {self.trouble}." if self.trouble else "")

@@ -22,16 +22,17 @@ def comparison_panel(
     variants: Sequence[str],
     knobs: Mapping[str, Sequence[str]],
     paint: Callable[[str, tuple[int, ...], Callable[[str], None]], None],
+    first_setting: tuple[int, ...],
     first_html: str,
 ) -> Any:
     """`paint(variant, setting, put)` calls `put` with HTML, once or more."""
     style = {"button_width": "auto"}
     toggle = ui.ToggleButtons(options=list(variants), style=style)
     controls = [
-        ui.SelectionSlider(options=labels, continuous_update=False)
+        ui.SelectionSlider(options=labels, index=index, continuous_update=False)
         if len(labels) > MOST_BUTTONS
-        else ui.ToggleButtons(options=labels, style=style)
-        for labels in knobs.values()
+        else ui.ToggleButtons(options=labels, index=index, style=style)
+        for labels, index in zip(knobs.values(), first_setting, strict=True)
     ]
     screen = ui.HTML(first_html)
 

@@ -13,7 +13,6 @@ from contextlib import contextmanager
 import pytest
 
 PANEL = "window.jupyterapp.shell.currentWidget"
-VISIBLE = ".jp-NotebookPanel:not(.lm-mod-hidden)"
 
 
 def browser_path():
@@ -109,6 +108,9 @@ class Lab:
         self.command("docmanager:open", path=notebook)
         self.wait_for(notebook)
 
+    def notebook(self):
+        return self.page.locator("#" + self.page.evaluate(f"{PANEL}.id"))
+
     def index_of(self, text):
         script = f"""text => {PANEL}.content.widgets.findIndex(
             ({{model}}) => model.type === 'code' && model.sharedModel.getSource().includes(text))"""
@@ -123,7 +125,7 @@ class Lab:
             notebook.deselectAll(); notebook.activeCellIndex = index;
             await notebook.scrollToItem(index, 'start') }}"""
         self.page.evaluate(script, index)
-        return self.page.locator(f'{VISIBLE} .jp-Cell[data-windowed-list-index="{index}"]')
+        return self.notebook().locator(f'.jp-Cell[data-windowed-list-index="{index}"]')
 
     def rewrite_and_run(self, text, source):
         cell = self.cell(text)

@@ -5,7 +5,7 @@ import urllib.error
 import urllib.request
 
 import pytest
-from lab import VISIBLE, Lab, open_browser, serve, wait_until
+from lab import Lab, open_browser, serve, wait_until
 
 from tdtutor.course.manifest import builtin_folder
 from tdtutor.grading import load_definition
@@ -37,10 +37,13 @@ def test_a_lesson_from_the_start_page_to_a_solved_exercise(tmp_path, cli):
         question.get_by_text("You chose A").wait_for()
 
         toggles = lab.cell("compare(")
-        toggles.get_by_role("button", name="by row").click()
         toggles.get_by_text("✗ Raises").wait_for()
         toggles.get_by_role("button", name="fixed").click()
         toggles.get_by_text("batch_size is [2, 3]").wait_for()
+
+        toggles.get_by_role("button", name="by key").click()
+        toggles.get_by_role("button", name="buggy").click()
+        toggles.get_by_text("batch_size is []").wait_for()
 
         task = lab.cell("task.check")
         task.get_by_role("button", name="Hint").click()
@@ -65,7 +68,7 @@ def test_a_lesson_from_the_start_page_to_a_solved_exercise(tmp_path, cli):
         page.goto(f"{address}/lab/tree/{LESSON}?reset")
         lab.wait_for(LESSON)
         lab.cell("first_env,").get_by_text("let it guess, against buggy").wait_for()
-        assert "model not found" not in page.locator(VISIBLE).inner_text()
+        assert "model not found" not in lab.notebook().inner_text()
 
         lab.open(START)
         lab.command("notebook:run-all-cells")

@@ -78,10 +78,12 @@ def test_clicks_run_nothing_and_change_the_screen():
 
     (toggle, knob), screen = panel_of(compare(counting, VARIANTS, count=[4, 3]))
     assert isinstance(toggle, ipywidgets.ToggleButtons)
-    knob.index = 1
+    assert knob.value == "3"
     assert "is invalid for input of size 3" in screen.value
-    toggle.value = "fixed"
-    assert "is invalid" not in screen.value
+    toggle.value = "tempting"
+    assert "result is wrong" in screen.value
+    knob.index = 0
+    assert "✓ Runs" in screen.value
     assert len(calls) == 6
 
 

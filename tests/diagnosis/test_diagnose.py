@@ -258,3 +258,14 @@ def test_torch_is_never_imported_for_a_diagnosis():
         "except ValueError: print(tdtutor.diagnose().findings[0].entry, 'torch' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "1 False\n"
+
+
+def test_a_storages_picture_marks_the_leaf_that_does_not_fit():
+    from torchrl.data import LazyTensorStorage, ReplayBuffer
+
+    buffer = ReplayBuffer(storage=LazyTensorStorage(9))
+    buffer.add(TensorDict(fits=torch.zeros(4), grows=torch.zeros(2)))
+    with pytest.raises(RuntimeError) as caught:
+        buffer.add(TensorDict(fits=torch.zeros(4), grows=torch.zeros(3)))
+    text = repr(diagnose(caught.value))
+    assert [line.split()[0] for line in text.splitlines() if "◀ odd" in line] == ["grows"]

@@ -191,6 +191,8 @@ def batch_axes(scene: Scene) -> Iterator[Finding]:
             cause += f" Its leaves all start with {shape_text(shared)}, but that is not inferred."
             fix = f"Declare the axes: set `batch_size={shape_text(shared[: len(batch) + 1])}`, or "
             fix += "call `auto_batch_size_()`."
+        if frame.name == "__iter__":
+            fix = f"A loop gives rows. For the names, loop over `.keys()` or `.items()`. {fix}"
         picture = layout_of(data) if values.is_drawable(data) else None
         facts = {"key": name.key, "actual": shape_text(batch), "picture": picture}
         yield finding(cause, fix, "batch_dims", extras=trail(scene, cause), **facts)

@@ -1,10 +1,12 @@
 """Entries that cannot be stacked, concatenated, padded or collated."""
 
 import ast
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
+from math import prod
 from typing import Any
 
 from tdtutor.diagnosis import syntax, values
@@ -71,14 +73,16 @@ def _explain(scene: Scene, join: Join, mismatch: Mismatch, picture: Lineup | Non
     is_spelled_out = len(getattr(join.node, "elts", ())) == len(join.entries)
     is_positional = bool(path) and all(part.isdigit() for part in path)
     subject = f"item {'.'.join(path)}" if is_positional else key_code(path) if path else ""
+    # As `[row["x"] for row in rows]` does, and `examples` does not.
+    spells_key = not mismatch.path and bool(path) and path[-1] in re.findall(r"\w+", listed.text)
     noun = "member" if join.name == "lazy" else "entry"
     noun = "sub-env" if any(scene.inside("VectorEnv")) else noun
     if not mismatch.path and (is_spelled_out or (all(keys) and keys[0] != keys[1])):
         cause, path, subject = _named_entry_words(scene, join, mismatch), keys[0], ""
-    elif subject and listed.text and path[-1] not in listed.text and not join.path:
+    elif subject and listed.text and not spells_key and not join.path:
         cause = f"In {listed.text}, {mismatch_words(subject, mismatch, noun)}"
     else:
-        is_named_in_full = listed.text and (not path or path[-1] in listed.text) and not join.path
+        is_named_in_full = listed.text and (not path or spells_key) and not join.path
         whole = listed.text if is_named_in_full else subject or "the data"
         cause = mismatch_words(whole, mismatch, noun)
     own_name = getattr(join.node, "elts", [])[mismatch.entry] if is_spelled_out else None
@@ -220,6 +224,9 @@ def _remedy(scene: Scene, join: Join, mismatch: Mismatch, it: str) -> tuple[str,
         return f"Create {it} on {mismatch.expected} everywhere, or move it with `.to(...)`.", lesson
     if mismatch.aspect == "dtype":
         return f"Create {it} with one dtype, or convert it with `.to(...)`.", lesson
+    if join.name == "lazy" and len(_sizes(mismatch.actual)) != len(_sizes(mismatch.expected)):
+        fix = f"The number of axes differs, which padding cannot mend. Give {it} the same axes "
+        return fix + "where it is made. `get(key, as_list=True)` shows the pieces.", lesson
     if join.name == "lazy":
         fix = (
             "Read it with `get(key, as_list=True)`, `as_padded_tensor=True` or "
@@ -238,16 +245,26 @@ def _remedy(scene: Scene, join: Join, mismatch: Mismatch, it: str) -> tuple[str,
     return _shape_remedy(join, mismatch, it, in_loader, lesson)
 
 
+def _sizes(shape: str) -> list[str]:
+    return [size for size in shape.strip("[]").split(", ") if size]
+
+
+def _elements(sizes: list[str]) -> int:
+    return prod(int(size) for size in sizes if size.isdigit())
+
+
 def _shape_remedy(
     join: Join, mismatch: Mismatch, it: str, in_loader: bool, lesson: str
 ) -> tuple[str, str]:
-    odd, usual = (text.strip("[]").split(", ") for text in (mismatch.actual, mismatch.expected))
-    odd, usual = ([size for size in shape if size] for shape in (odd, usual))
+    odd, usual = _sizes(mismatch.actual), _sizes(mismatch.expected)
     is_last = mismatch.entry == mismatch.total - 1 and mismatch.differing == 1 and not in_loader
     is_last = is_last and not isinstance(join.node, ast.List | ast.Tuple)  # those are no batches
     if is_last and mismatch.total > 2 and odd == usual[1:] and join.free_axis == 0:
         fix = "A bare `squeeze()` removes the batch axis of a last batch of one row. Name the axis"
         return f"{fix}, as in `squeeze(-1)`.", "last_batch"
+    if len(odd) != len(usual) and _elements(odd) != _elements(usual):
+        fix = "The number of values differs too, so no reshape will do. Find what the extra axis "
+        return fix + f"holds, and convert {it} to one form where it is made.", lesson
     if len(odd) != len(usual):
         return (
             f"Give {it} the same axes everywhere, with `unsqueeze`, `squeeze` or `reshape`.",

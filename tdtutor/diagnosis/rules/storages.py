@@ -1,6 +1,7 @@
 """Replay buffers: writes that do not fit the storage, and samples that it cannot give."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from tdtutor.diagnosis import values
@@ -12,7 +13,7 @@ from tdtutor.layouts import lineup_of
 from tdtutor.mismatches import shape_text
 from tdtutor.records import Finding, KeyPath, as_key
 
-_FIXED = "The first write fixed the storage's layout."
+_FIXED = "The first write set the storage's layout."
 
 
 def _writer(scene: Scene) -> Frame | None:
@@ -65,7 +66,7 @@ def storage_write(scene: Scene) -> Iterator[Finding]:
         fix = (
             "`add` stores its argument as one row, and `extend` splits it along its first axis. "
             "To store steps, call `extend(data.reshape(-1))` every time; to store whole "
-            "episodes, pad them to one length."
+            "episodes, pad them to one length and store a mask."
         )
         keys = keys_code(_leaves(data), 3)
         facts = {"expected": shape_text(row), "actual": shape_text(given), "key": name.key}
@@ -88,7 +89,7 @@ def _leaf_against_storage(
         expected, actual = (shape_of(stored[path]) or ())[1:], (shape_of(leaf) or ())[lead:]
         if expected != actual:
             was, now = shape_text(expected), shape_text(actual)
-            fix = "Pad it to one shape, or use a `ListStorage` or `LazyStackStorage`."
+            fix = "Pad it and store a mask, or use a `ListStorage` or `LazyStackStorage`."
             if actual[1:] == expected or expected[1:] == actual:
                 fix = "Use `add` for one row and `extend` for a batch of rows, every time."
             words = f"{subject} has rows of shape {was} there, but {code(method)} got {now}."
@@ -101,7 +102,11 @@ def _leaf_against_storage(
     for path, words, fix, was, now in problems[:1]:
         picture = lineup_of([storage, data], labels=["storage", "written"])
         facts = {"key": as_key(path), "expected": was, "actual": now}
-        shown = type(picture)(picture.columns, (), picture.total)  # the row axis always differs
+        # The row axis always differs, so only the fault is marked.
+        aspect = "presence" if was == "missing" else "shape" if was.startswith("[") else "dtype"
+        fault = [m for m in picture.mismatches if (m.path, m.aspect) == (path, aspect)]
+        marked = tuple(replace(m, expected=was, actual=now) for m in fault)
+        shown = replace(picture, mismatches=marked) if marked else None
         yield finding(f"{_FIXED} {words}", fix, "replay_storage", picture=shown, **facts)
 
 

@@ -124,3 +124,10 @@ def egreedy():
         TensorDictSequential(
             TensorDictModule(nn.Linear(3, 4), ["o"], ["action"]), EGreedyModule(OneHot(3))
         )(rows_of(2, o=torch.rand(2, 3)))
+
+
+@expects("losses", ".keys()")
+def loop_as_over_a_dict():
+    losses = TensorDict(actor=torch.zeros(()), critic=torch.zeros(()))
+    for name in losses:
+        print(name)

@@ -148,3 +148,20 @@ def lazy_mod():
     TensorDictModule(nn.Linear(3, 1), ["hand"], ["y"])(
         lazy_stack([rows_of(hand=torch.rand(n)) for n in (3, 5, 3)])
     )
+
+
+@expects('"x"', "examples", entry=2)
+def key_that_is_part_of_the_lists_name():
+    examples = [TensorDict(x=torch.zeros(n)) for n in (2, 2, 3)]
+    torch.stack(examples)
+
+
+@expects("stencil", "no reshape", entry=2)
+def extra_axis_with_more_values():
+    rows = [TensorDict(stencil=torch.zeros(shape)) for shape in ([8, 8], [8, 8], [3, 8, 8])]
+    torch.stack(rows)
+
+
+@expects("height", "padding cannot", entry=2)
+def lazy_members_with_other_axes():
+    lazy_stack([TensorDict(height=torch.zeros(shape)) for shape in ([], [], [1])])["height"]
