@@ -50,7 +50,7 @@ ADVICE = {
         "Print the shapes of that batch's samples. With a DataLoader, set num_workers=0 first.",
     ),
     "replay_storage": (
-        "The first write fixed the storage's layout, and a later one does not fit it.",
+        "The first write set the storage's layout, and a later one does not fit it.",
         "Compare this write with the first. Use add for one item, and extend for a batch.",
     ),
     "aliasing": (
