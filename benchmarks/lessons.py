@@ -6,14 +6,15 @@ Name lessons as arguments to run only those.
 import ast
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from pathlib import Path
 
 import nbformat
 import psutil
 from IPython.core.inputtransformer2 import TransformerManager
-from timing import best_times, meets
+from timing import meets
 
 from tdtutor.course.manifest import builtin_folder, load_course
 from tdtutor.kernels import execute
@@ -33,6 +34,15 @@ def imports_of(notebook: nbformat.NotebookNode) -> nbformat.NotebookNode:
         if isinstance(node, ast.Import | ast.ImportFrom) and "tdtutor" not in ast.unparse(node)
     ]
     return nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("\n".join(lines))])
+
+
+def seconds_to_run(notebook: nbformat.NotebookNode, folder: Path) -> float:
+    """From the kernel's start to the end of the last cell. Run All does not shut a kernel down."""
+    clock = nbformat.v4.new_code_cell("import time; print(time.time())")
+    timed = nbformat.v4.new_notebook(cells=[*notebook.cells, clock])
+    started = time.time()
+    execute(timed, folder)
+    return float(timed.cells[-1].outputs[0].text) - started
 
 
 @contextmanager
@@ -60,9 +70,10 @@ def main() -> int:
     results = []
     for lesson in [course.lesson(name) for name in sys.argv[1:]] or course.lessons:
         notebook = nbformat.read(course.folder / lesson.notebook, as_version=4)
-        runs = [partial(execute, one, course.folder) for one in (imports_of(notebook), notebook)]
+        pair = (imports_of(notebook), notebook)
         with sampled_memory() as samples:
-            bare, whole = best_times(*runs, repeats=2)
+            rounds = [[seconds_to_run(one, course.folder) for one in pair] for _ in range(3)]
+        bare, whole = map(min, zip(*rounds, strict=True))
         if lesson.id == "capstone":
             results.append(
                 meets(f"capstone ({whole / bare:.1f}×), seconds", whole, CAPSTONE_SECONDS)

@@ -1,5 +1,6 @@
 """Shared by the benchmarks: every target is a ratio of two things timed in one run."""
 
+import gc
 import time
 from collections.abc import Callable
 
@@ -9,6 +10,7 @@ def best_times(*calls: Callable[[], object], repeats: int = 7) -> list[float]:
     best = [float("inf")] * len(calls)
     for _ in range(repeats):
         for index, call in enumerate(calls):
+            gc.collect()  # so that no call pays for the garbage of the one before
             started = time.perf_counter()
             call()
             best[index] = min(best[index], time.perf_counter() - started)
