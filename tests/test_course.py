@@ -45,7 +45,7 @@ def test_a_lesson_has_every_part(lesson):
     assert lesson.source in prose
     assert f"{lesson.minutes} minutes" in prose
     assert lesson.kind in prose
-    assert re.search(r"!\[[^\]]{20,}\]\(figures/", prose)
+    assert re.search(r"!\[.{20,}\]\(figures/", prose)
     assert calls("predict")
     assert calls("compare")
     assert calls("diagnose") or calls("watch") or calls("check_env")

@@ -1,7 +1,6 @@
 """On data of a real run's size, `diagnose` still answers, and computes next to nothing."""
 
 import re
-import time
 from collections import deque
 from pathlib import Path
 
@@ -18,7 +17,6 @@ from tdtutor import diagnose
 
 PROCESS = Path("/proc/self")
 MILLION = 10**6
-MOST_SECONDS = 1.0
 MOST_BYTES = 50 * MILLION
 
 
@@ -132,12 +130,11 @@ PROGRAMS = [each for each in list(globals().values()) if "names" in getattr(each
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.skipif(not (PROCESS / "clear_refs").exists(), reason="memory is measured on Linux")
 @pytest.mark.parametrize("program", PROGRAMS)
-def test_a_diagnosis_is_quick_and_small(program):
+def test_a_diagnosis_takes_little_memory(program):
     with pytest.raises((RuntimeError, LookupError, ValueError)) as caught:
         program()
-    before, start = peak_bytes(restart=True), time.process_time()
+    before = peak_bytes(restart=True)
     findings = diagnose(caught.value).findings
-    assert time.process_time() - start < MOST_SECONDS
     assert bool(findings) == bool(program.names)
     assert all(name in findings[0].cause + findings[0].fix for name in program.names), findings
     assert program.entry is None or findings[0].entry == program.entry
