@@ -2,8 +2,8 @@
 # Create it from the top of the checkout; the last line installs tdtutor from there.
 name: tdtutor
 channels:
+  # No `nodefaults`: conda 26.7 takes it for a channel, and stops where a mirror lacks it.
   - conda-forge
-  - nodefaults
 dependencies:
   - python=3.13
   - pytorch-cpu=2.14.1
