@@ -66,6 +66,7 @@ class Lineup:
     columns: tuple[Column, ...]
     mismatches: tuple[Mismatch, ...]
     total: int
+    noun: str = "entry"  # what one of them is called, such as a lazy stack's "member"
 
 
 Picture = Layout | Lineup

@@ -59,9 +59,9 @@ def _single(layout: Layout) -> Sheet:
 
 def _side_by_side(lineup: Lineup) -> Sheet:
     labels = {column.entries[0]: column.label for column in lineup.columns if column.label}
-    alerts = [(m.path, _alert(m, "entry", labels)) for m in lineup.mismatches]
+    alerts = [(m.path, _alert(m, lineup.noun, labels)) for m in lineup.mismatches]
     for column in lineup.columns:
-        where = f"in {_heading(column)}, "
+        where = f"in {_heading(column, lineup.noun)}, "
         alerts += [(m.path, where + _alert(m, "member", {})) for m in column.layout.mismatches]
     shown = _pick_columns(lineup)
     tables = [{node.path: node for node in column.layout.nodes} for column in shown]
@@ -85,13 +85,15 @@ def _side_by_side(lineup: Lineup) -> Sheet:
     ]
     hidden_entries = lineup.total - sum(len(column.entries) for column in shown)
     hidden = [count(len(every_path) - len(rows), "more key")] * (len(every_path) > len(rows))
-    hidden += [count(hidden_entries, "more entry", "more entries")] * (hidden_entries > 0)
+    hidden += [f"{hidden_entries:,} more {_named(hidden_entries, lineup.noun)}"] * (
+        hidden_entries > 0
+    )
     footer = f"… and {' and '.join(hidden)}" if hidden else ""
     if not lineup.total:
         footer = "an empty list"
     elif not alerts and lineup.total > 1 and not hidden:
         footer = f"All {lineup.total:,} agree in keys, shapes, dtypes and devices."
-    headings = tuple(_heading(column) for column in shown)
+    headings = tuple(_heading(column, lineup.noun) for column in shown)
     return Sheet(_first([a for _, a in alerts]), headings, tuple(rows), footer, _off_cpu(rows))
 
 
@@ -178,7 +180,11 @@ def _first(alerts: list[str]) -> tuple[str, ...]:
     return (*alerts[:MOST_ALERTS], *([f"… and {more:,} more"] if more > 0 else []))
 
 
-def _heading(column: Column) -> str:
+def _named(number: int, noun: str) -> str:
+    return noun if number == 1 else "entries" if noun == "entry" else f"{noun}s"
+
+
+def _heading(column: Column, noun: str) -> str:
     if column.label:
         return clip(column.label, LONGEST_KEY)
     runs: list[list[int]] = []
@@ -189,7 +195,7 @@ def _heading(column: Column) -> str:
             runs.append([entry, entry])
     spans = [str(first) if first == last else f"{first}-{last}" for first, last in runs[:4]]
     more = f", … ({len(column.entries):,} in all)" if len(runs) > 4 else ""
-    return f"{'entry' if len(column.entries) == 1 else 'entries'} {', '.join(spans)}{more}"
+    return f"{_named(len(column.entries), noun)} {', '.join(spans)}{more}"
 
 
 def _row(path: KeyPath, nodes: tuple[Node | None, ...], odd: tuple[bool, ...]) -> Row:

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 from IPython.core.interactiveshell import InteractiveShell
-from tensordict import TensorDict
+from tensordict import TensorDict, lazy_stack
 from torch.overrides import TorchFunctionMode
 from torch.utils.data import DataLoader
 
@@ -269,3 +269,14 @@ def test_a_storages_picture_marks_the_leaf_that_does_not_fit():
         buffer.add(TensorDict(fits=torch.zeros(4), grows=torch.zeros(3)))
     text = repr(diagnose(caught.value))
     assert [line.split()[0] for line in text.splitlines() if "◀ odd" in line] == ["grows"]
+
+
+def test_the_picture_calls_a_lazy_stacks_members_what_the_cause_does():
+    stack = lazy_stack([TensorDict(hits=torch.zeros(n)) for n in (2, 2, 3)])
+    with pytest.raises(RuntimeError) as caught:
+        stack["hits"]
+    cause, picture = repr(diagnose(caught.value)).split("Lesson:")
+    assert "in member 2" in cause
+    assert "in member 2" in picture
+    assert "members 0-1" in picture
+    assert "entr" not in picture

@@ -19,6 +19,7 @@ from tdtutor.diagnosis.rules import (
     storages,
     unbatchable,
     vector_envs,
+    vector_info,
     workers,
 )
 from tdtutor.diagnosis.scene import Scene
@@ -29,7 +30,8 @@ RULES: tuple[Callable[[Scene], Iterator[Finding]], ...] = (
     workers.env_worker,
     gym_api.old_step_or_reset,
     gym_api.old_env_class,
-    gym_api.old_vector_info,
+    vector_info.old_vector_info,
+    vector_info.saved_vector_info,
     gym_api.refused_autoreset,
     gym_api.hidden_by_wrapper,
     gym_api.retired_env_version,

@@ -11,11 +11,10 @@ from tdtutor.diagnosis.rules.keywords import signature_of
 from tdtutor.diagnosis.rules.names import failed_attribute
 from tdtutor.diagnosis.scene import Frame, Scene
 from tdtutor.diagnosis.values import is_a
-from tdtutor.diagnosis.wording import code, finding, keys_code
+from tdtutor.diagnosis.wording import code, finding
 from tdtutor.records import Finding
 
 _FIVE = "`obs, reward, terminated, truncated, info`"
-_FINAL_KEYS = ("final_observation", "final_info", "terminal_observation", "final_obs")
 
 
 def _is_gym_env(value: object) -> bool:
@@ -74,7 +73,7 @@ def old_env_class(scene: Scene) -> Iterator[Finding]:
             refused = {"seed", "options"} & last.keywords().keys() - set(signature.accepted)
             env = last.value(last.call.func).__self__
             method, wanted = ("reset", 2) if refused else ("", 0)
-    own = [layer for layer in _layers(env) if _defines(layer, method)]
+    own = [layer for layer in layers_of(env) if _defines(layer, method)]
     if not own or (method, wanted) not in (("step", 5), ("reset", 2)):
         return
     name = code(f"{values.type_name(own[0])}.{method}")
@@ -100,7 +99,7 @@ def _failed_check(frame: Frame) -> tuple[str, Any, int]:
     return method, env if is_old else None, wanted
 
 
-def _layers(env: Any) -> Iterator[Any]:
+def layers_of(env: Any) -> Iterator[Any]:
     for _ in range(50):
         if not _is_gym_env(env):
             return
@@ -158,89 +157,12 @@ def _is_taken_apart(frame: Frame, name: ast.Name) -> bool:
     )
 
 
-def old_vector_info(scene: Scene) -> Iterator[Finding]:
-    """Reading a vector env's `info` as a list, or for a key that it does not hold now."""
-    frame, node = scene.last, scene.last.node
-    if not frame.is_user or not scene.raised("KeyError", "TypeError", "AttributeError"):
-        return
-    envs = [e for f in scene.user_frames for e in f.variables.values() if is_a(e, "VectorEnv")]
-    envs += [e for e in values.state_of(frame.owner).values() if is_a(e, "VectorEnv")]
-    if not envs:
-        return
-    key = scene.error_arguments[0] if scene.raised("KeyError") else None
-    if key is not None and isinstance(node, ast.Subscript):
-        written = frame.value(node.slice)
-        key = written if type(written) in (str, int) else key
-    if type(key) is str and key in _FINAL_KEYS:
-        yield _final_key(key, envs[0])
-        return
-    if not isinstance(node, ast.Subscript | ast.Attribute):
-        return
-    info, source = frame.value(node.value), node.value
-    walked = None
-    if type(info) is str:  # `for info in infos` walks the keys
-        loops = [each for each in frame.ancestry if isinstance(each, ast.For)]
-        named = [n for loop in loops[-1:] for n in ast.walk(loop.iter) if isinstance(n, ast.Name)]
-        source = next((n for n in named if _is_step_info(frame, n)), source)
-        walked = next(
-            (loop.iter for loop in loops[-1:] if isinstance(loop.iter, ast.Subscript)), None
-        )
-    if not _is_step_info(frame, source):
-        return
-    if type(key) is str:
-        held = keys_code([(each,) for each in values.children_of(info)])
-        cause = (
-            f'{code(source)} has no `"{key}"` on this step; it holds {held}. A vector env has a '
-            "key only on steps when some sub-env reports it."
-        )
-        fix = f'Test `"{key}" in info` first, and select the sub-envs with the mask `"_{key}"`.'
-        yield finding(cause, fix, "async_info", key=key)
-    elif type(info) is str or key is not None:
-        cause = f"{code(walked or source)} is one dict of arrays, not a list with a dict for each "
-        cause += f"sub-env, so {code(node)} fails."
-        fix = "Read `info[key][i]`, or wrap the env in `gymnasium.wrappers.vector.DictInfoToList`."
-        yield finding(cause, fix, "async_info", key=ast.unparse(source))
-
-
-def _is_step_info(frame: Frame, node: ast.expr) -> bool:
-    while isinstance(node, ast.Subscript):
-        node = node.value
-    if not isinstance(node, ast.Name) or type(frame.value(node)) is not dict:
-        return False
-    made = syntax.last_assignment(frame.ancestry, node)
-    if made is None or not isinstance(made.value, ast.Call):
-        return False
-    last_target = getattr(made.targets[0], "elts", [None])[-1]
-    is_last = getattr(last_target, "id", None) == node.id
-    return is_last and syntax.called_name(made.value) in ("step", "reset")
-
-
-def _final_key(key: str, env: Any) -> Finding:
-    mode = values.attribute(list(_layers(env))[-1], "autoreset_mode")
-    if values.state_of(mode).get("_name_") != "SAME_STEP":
-        cause = (
-            f'`info` has no `"{key}"`. Since gymnasium 1.0 a vector env resets on the step after '
-            "an episode ends, so the observation that comes with the end is the final one."
-        )
-        fix = (
-            "Use that observation and info, or build the env with "
-            '`autoreset_mode=AutoresetMode.SAME_STEP` and read `"final_obs"` and `"final_info"`.'
-        )
-    elif key in ("final_obs", "final_info"):
-        cause = f'`info` holds `"{key}"` only on steps when some episode ends.'
-        fix = f'Test `"{key}" in info` first, and select the sub-envs with `"_{key}"`.'
-    else:
-        cause = f'With this `autoreset_mode`, `"{key}"` is called `"final_obs"` in gymnasium 1.'
-        fix = 'Read `info["final_obs"]`, on the steps when it is there.'
-    return finding(cause, fix, "async_info", key=key)
-
-
 def hidden_by_wrapper(scene: Scene) -> Iterator[Finding]:
     """Wrappers stopped passing attributes through in gymnasium 1.0."""
     if not scene.raised("AttributeError"):
         return
     env, name = failed_attribute(scene)
-    for inner in list(_layers(env))[1:]:
+    for inner in list(layers_of(env))[1:]:
         is_method = any(name in values.members_of(base) for base in values.bases_of(type(inner)))
         if is_method or name in values.state_of(inner):
             cause = (

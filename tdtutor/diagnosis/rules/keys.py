@@ -8,6 +8,7 @@ from typing import Any
 from tdtutor.diagnosis import syntax, values
 from tdtutor.diagnosis.provenance import key_holding, name_of
 from tdtutor.diagnosis.rules.renames import KEY_SOURCES
+from tdtutor.diagnosis.rules.stacking import mismatch_words
 from tdtutor.diagnosis.scene import Frame, Scene
 from tdtutor.diagnosis.values import UNKNOWN, as_path, is_a, is_tensordict, lookup, state_of
 from tdtutor.diagnosis.wording import code, finding, key_code, key_source, keys_code
@@ -28,28 +29,30 @@ def _is_absent(container: Any, path: KeyPath) -> bool:
     return bool(path) and lookup(container, path) is UNKNOWN
 
 
+def entries_around(scene: Scene, frame: Frame, node: ast.expr) -> Iterator[list[Any]]:
+    """The lists that a value is one entry of: a comprehension's rounds, or a variable."""
+    yield frame.rounds(node)
+    failing = frame.value(node)
+    for held in (held for each in scene.user_frames for held in each.variables.values()):
+        entries = values.first_items(held, values.MOST_ITEMS + 1)
+        is_whole = len(entries) <= values.MOST_ITEMS
+        if is_whole and failing is not UNKNOWN and any(entry is failing for entry in entries):
+            yield entries
+
+
 def missing_from_some_entries(scene: Scene) -> Iterator[Finding]:
     """A key that the user's own loop reads from every entry, and that some entries lack."""
     frame, node = scene.user, scene.user.node if scene.user else None
     if not frame or not scene.raised("KeyError") or not isinstance(node, ast.Subscript):
         return
     path = as_path(frame.value(node.slice)) or as_path(scene.error_arguments[0])
-    groups = [frame.rounds(node.value)]
-    failing = frame.value(node.value)
-    for held in (held for each in scene.user_frames for held in each.variables.values()):
-        entries = values.first_items(held, values.MOST_ITEMS + 1)
-        is_whole = len(entries) <= values.MOST_ITEMS
-        if is_whole and failing is not UNKNOWN and any(entry is failing for entry in entries):
-            groups.append(entries)
-    for entries in groups:
+    for entries in entries_around(scene, frame, node.value):
         if not any(map(values.holds_arrays, entries[:20])):
             continue
         lineup = lineup_of(entries)
         for mismatch in lineup.mismatches:
             if mismatch.aspect == "presence" and mismatch.path == path:
-                lacking = [at for at, entry in enumerate(entries) if _is_absent(entry, path)]
-                cause = f"{key_code(path)} is missing from entry {lacking[0]}; "
-                cause += f"{len(entries) - len(lacking)} of the {len(entries)} entries have it."
+                cause = mismatch_words(key_code(path), mismatch)
                 fix = "Give every entry the same keys, or read it with `get` and a default."
                 facts = {"key": as_key(path), "entry": mismatch.entry, "picture": lineup}
                 yield finding(cause, fix, "odd_sample", **facts)

@@ -97,7 +97,7 @@ def _explain(scene: Scene, join: Join, mismatch: Mismatch, picture: Lineup | Non
         entry=mismatch.entry,
         expected=mismatch.expected,
         actual=mismatch.actual,
-        picture=picture,
+        picture=picture and replace(picture, noun=noun),
     )
 
 

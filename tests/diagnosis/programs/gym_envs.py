@@ -191,3 +191,46 @@ def observation_that_the_user_reshaped():
     state, _ = env.reset()
     state = state[:, None]
     torch.nn.Linear(4, 2)(torch.as_tensor(state))
+
+
+class Leaning(gym.Wrapper):
+    def step(self, action):
+        *step, _ = super().step(action)
+        return *step, {"gap": 1.0} if step[0][2] > 0.05 else {}
+
+
+def leaning_carts():
+    envs = gym.vector.SyncVectorEnv([lambda: Leaning(gym.make("CartPole-v1"))] * 3)
+    envs.reset(seed=0)
+    return envs
+
+
+def saved_infos():
+    envs = leaning_carts()
+    return [envs.step(np.zeros(3, int))[4] for _ in range(12)]
+
+
+@expects('"_gap"', entry=0, lesson="async_info")
+def saved_infos_in_a_comprehension():
+    infos = saved_infos()
+    [info["gap"] for info in infos]
+
+
+@expects('"_gap"', entry=0, lesson="async_info")
+def saved_infos_in_a_loop():
+    infos = saved_infos()
+    for info in infos:
+        info["gap"].mean()
+
+
+@expects('"_speed"', '"gap"', lesson="async_info")
+def one_saved_info():
+    info = saved_infos()[5]
+    info["speed"]
+
+
+@expects('"_gap"', lesson="async_info")
+def info_taken_by_position():
+    envs = leaning_carts()
+    info = envs.step(np.zeros(3, int))[4]
+    info["gap"]

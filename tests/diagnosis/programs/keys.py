@@ -247,3 +247,13 @@ def split_traj():
     from torchrl.collectors.utils import split_trajectories
 
     split_trajectories(rows_of(4, x=torch.rand(4)))
+
+
+@expects('`"depth"` is present in entry 1', entry=1, lesson="odd_sample")
+def key_that_one_row_has():
+    rows = [
+        {"x": torch.zeros(2)},
+        {"x": torch.zeros(2), "depth": torch.ones(1)},
+        {"x": torch.ones(2)},
+    ]
+    [row["depth"] for row in rows]

@@ -30,6 +30,12 @@ def own_dict_beside_a_vector_env():
     totals["episodes"] += len(info)
 
 
+@near_miss_of("saved_vector_info")
+def settings_with_a_private_flag():
+    settings = {"gap": 2, "_gap": True}
+    settings["speed"]
+
+
 @near_miss_of("refused_autoreset")
 def wrapping_what_is_no_env():
     GymWrapper("CartPole-v1")
