@@ -1,4 +1,4 @@
-"""A learner's first half hour, in real JupyterLab."""
+"""What a learner and a lead see, in a real browser."""
 
 import json
 import urllib.error
@@ -77,3 +77,14 @@ def test_a_lesson_from_the_start_page_to_a_solved_exercise(tmp_path, cli):
     first = json.loads(cli("list", "--workspace", workspace, "--json")[1])[0]
     facts = [first[name] for name in ("status", "attempts", "hints", "missed_predictions")]
     assert facts == ["solved", 1, 1, 1]
+
+
+def test_the_report_shows_every_lesson_without_scrolling_sideways(tmp_path, cli):
+    workspace, report = tmp_path / "workspace", tmp_path / "room.html"
+    cli("start", "--prepare-only", "--workspace", workspace, "--name", "learner1")
+    cli("report", workspace, "--format", "html", "--output", report)
+    with open_browser() as browser:
+        page = browser.new_page(viewport={"width": 1024, "height": 768})
+        page.goto(report.as_uri())
+        last = page.get_by_role("table").last.get_by_text("capstone").bounding_box()
+    assert last["x"] + last["width"] < 1024

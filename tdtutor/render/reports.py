@@ -20,6 +20,13 @@ _LEGEND = (
 _CAVEAT = "Progress is self-reported: it comes from files that the learners can edit."
 _HEADINGS = ("", "lesson", "solved", "working", "stuck", "attempts", "hints", "missed predictions")
 _FIGURES = ("attempts", "hints", "solutions_read", "missed_predictions")
+# Upright headings keep every lesson in view: a page that reloads itself loses a sideways scroll.
+_STYLE = """
+body { max-width: none; }
+th { vertical-align: bottom; }
+td { white-space: nowrap; }
+.upright { writing-mode: vertical-rl; transform: rotate(180deg); }
+"""
 
 
 def report_text(room: Room) -> str:
@@ -72,7 +79,10 @@ def report_html(room: Room, reload_seconds: float | None = None) -> str:
         return "".join(f"<{tag}>{markup.text(value)}</{tag}>" for value in values)
 
     lessons = [row("th", list(_HEADINGS)), *(row("td", values) for values in _lesson_rows(room))]
-    learners = [row("th", ["learner", *(lesson.id for lesson in room.lessons)])]
+    ids = "".join(
+        f'<th><span class="upright">{markup.text(one.id)}</span></th>' for one in room.lessons
+    )
+    learners = [f"<th>learner</th>{ids}"]
     for who in room.learners:
         standings = [who.lessons[lesson.id] for lesson in room.lessons]
         cells = "".join(f'<td class="{_tone(one)}">{_mark(one)}</td>' for one in standings)
@@ -86,8 +96,7 @@ def report_html(room: Room, reload_seconds: float | None = None) -> str:
         f'<div style="overflow-x:auto">{tables[1]}</div><pre>{_LEGEND}</pre>{notes}<p>{_CAVEAT}</p>'
     )
     tones = "".join(f".{tone} {{ {markup.tint(tone)} }}" for tone in ("good", "warn", "bad"))
-    style = f"body {{ max-width: none }} td {{ white-space: nowrap }} {tones}"
-    return page(_title(room), body, style, reload_seconds)
+    return page(_title(room), body, _STYLE + tones, reload_seconds)
 
 
 def _title(room: Room) -> str:
