@@ -16,6 +16,7 @@ from tdtutor.diagnosis.values import (
 )
 from tdtutor.mismatches import shape_text
 from tdtutor.records import Finding, KeyPath
+from tdtutor.render.plain import noun_for
 
 LONGEST = 600  # characters of cause and fix together
 _LONGEST_CODE = 90
@@ -66,8 +67,8 @@ def listing(parts: Sequence[str], most: int = 6) -> str:
 
 
 def count(number: int, noun: str) -> str:
-    plural = {"axis": "axes", "class": "classes"}.get(noun, f"{noun}s")
-    return f"{number} {noun if number == 1 else plural}"
+    """With no thousands separator, so that a size reads as it does in a shape."""
+    return f"{number} {noun_for(number, noun)}"
 
 
 def shape_words(value: object) -> str:

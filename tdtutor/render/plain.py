@@ -6,6 +6,8 @@ from wcwidth import wcswidth
 
 from tdtutor.render.markup import printable
 
+_PLURALS = {"axis": "axes", "class": "classes", "entry": "entries"}
+
 
 def columns(rows: Sequence[Sequence[str]]) -> str:
     """Align cells by their width on screen, which for many scripts is not their length."""
@@ -18,8 +20,12 @@ def columns(rows: Sequence[Sequence[str]]) -> str:
     return "\n".join("  ".join(row).rstrip() for row in padded)
 
 
-def count(number: int, singular: str, plural: str = "") -> str:
-    return f"{number:,} {singular if number == 1 else plural or singular + 's'}"
+def noun_for(number: int, noun: str) -> str:
+    return noun if number == 1 else _PLURALS.get(noun, f"{noun}s")
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun_for(number, noun)}"
 
 
 def _width(cell: str) -> int:

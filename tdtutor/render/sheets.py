@@ -7,7 +7,7 @@ from itertools import islice
 
 from tdtutor.records import Column, KeyPath, Layout, Lineup, Mismatch, Node, Picture
 from tdtutor.render.markup import clip
-from tdtutor.render.plain import count
+from tdtutor.render.plain import count, noun_for
 
 MOST_ROWS = 40
 MOST_CELLS = 75
@@ -85,9 +85,8 @@ def _side_by_side(lineup: Lineup) -> Sheet:
     ]
     hidden_entries = lineup.total - sum(len(column.entries) for column in shown)
     hidden = [count(len(every_path) - len(rows), "more key")] * (len(every_path) > len(rows))
-    hidden += [f"{hidden_entries:,} more {_named(hidden_entries, lineup.noun)}"] * (
-        hidden_entries > 0
-    )
+    if hidden_entries > 0:
+        hidden.append(f"{hidden_entries:,} more {noun_for(hidden_entries, lineup.noun)}")
     footer = f"… and {' and '.join(hidden)}" if hidden else ""
     if not lineup.total:
         footer = "an empty list"
@@ -180,10 +179,6 @@ def _first(alerts: list[str]) -> tuple[str, ...]:
     return (*alerts[:MOST_ALERTS], *([f"… and {more:,} more"] if more > 0 else []))
 
 
-def _named(number: int, noun: str) -> str:
-    return noun if number == 1 else "entries" if noun == "entry" else f"{noun}s"
-
-
 def _heading(column: Column, noun: str) -> str:
     if column.label:
         return clip(column.label, LONGEST_KEY)
@@ -195,7 +190,7 @@ def _heading(column: Column, noun: str) -> str:
             runs.append([entry, entry])
     spans = [str(first) if first == last else f"{first}-{last}" for first, last in runs[:4]]
     more = f", … ({len(column.entries):,} in all)" if len(runs) > 4 else ""
-    return f"{_named(len(column.entries), noun)} {', '.join(spans)}{more}"
+    return f"{noun_for(len(column.entries), noun)} {', '.join(spans)}{more}"
 
 
 def _row(path: KeyPath, nodes: tuple[Node | None, ...], odd: tuple[bool, ...]) -> Row:

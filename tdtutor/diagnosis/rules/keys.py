@@ -1,7 +1,7 @@
 """Keys that are asked for and are not there."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from difflib import get_close_matches
 from typing import Any
 
@@ -13,7 +13,7 @@ from tdtutor.diagnosis.scene import Frame, Scene
 from tdtutor.diagnosis.values import UNKNOWN, as_path, is_a, is_tensordict, lookup, state_of
 from tdtutor.diagnosis.wording import code, finding, key_code, key_source, keys_code
 from tdtutor.layouts import layout_of, lineup_of
-from tdtutor.records import Finding, KeyPath, as_key
+from tdtutor.records import Finding, KeyPath, Lineup, Mismatch, as_key
 
 Miss = tuple[Any, KeyPath]
 
@@ -29,7 +29,7 @@ def _is_absent(container: Any, path: KeyPath) -> bool:
     return bool(path) and lookup(container, path) is UNKNOWN
 
 
-def entries_around(scene: Scene, frame: Frame, node: ast.expr) -> Iterator[list[Any]]:
+def _entries_around(scene: Scene, frame: Frame, node: ast.expr) -> Iterator[list[Any]]:
     """The lists that a value is one entry of: a comprehension's rounds, or a variable."""
     yield frame.rounds(node)
     failing = frame.value(node)
@@ -40,23 +40,31 @@ def entries_around(scene: Scene, frame: Frame, node: ast.expr) -> Iterator[list[
             yield entries
 
 
-def missing_from_some_entries(scene: Scene) -> Iterator[Finding]:
+def uneven_key(
+    scene: Scene, accepts: Callable[[list[Any]], bool]
+) -> tuple[Mismatch, Lineup] | None:
     """A key that the user's own loop reads from every entry, and that some entries lack."""
     frame, node = scene.user, scene.user.node if scene.user else None
     if not frame or not scene.raised("KeyError") or not isinstance(node, ast.Subscript):
-        return
+        return None
     path = as_path(frame.value(node.slice)) or as_path(scene.error_arguments[0])
-    for entries in entries_around(scene, frame, node.value):
-        if not any(map(values.holds_arrays, entries[:20])):
+    for entries in _entries_around(scene, frame, node.value):
+        if not accepts(entries):
             continue
         lineup = lineup_of(entries)
         for mismatch in lineup.mismatches:
             if mismatch.aspect == "presence" and mismatch.path == path:
-                cause = mismatch_words(key_code(path), mismatch)
-                fix = "Give every entry the same keys, or read it with `get` and a default."
-                facts = {"key": as_key(path), "entry": mismatch.entry, "picture": lineup}
-                yield finding(cause, fix, "odd_sample", **facts)
-                return
+                return mismatch, lineup
+    return None
+
+
+def missing_from_some_entries(scene: Scene) -> Iterator[Finding]:
+    if found := uneven_key(scene, lambda entries: any(map(values.holds_arrays, entries[:20]))):
+        mismatch, lineup = found
+        cause = mismatch_words(key_code(mismatch.path), mismatch)
+        fix = "Give every entry the same keys, or read it with `get` and a default."
+        facts = {"key": as_key(mismatch.path), "entry": mismatch.entry, "picture": lineup}
+        yield finding(cause, fix, "odd_sample", **facts)
 
 
 def missing_key(scene: Scene) -> Iterator[Finding]:

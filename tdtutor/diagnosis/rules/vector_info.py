@@ -6,12 +6,11 @@ from typing import Any
 
 from tdtutor.diagnosis import syntax, values
 from tdtutor.diagnosis.rules.gym_api import layers_of
-from tdtutor.diagnosis.rules.keys import entries_around
+from tdtutor.diagnosis.rules.keys import uneven_key
 from tdtutor.diagnosis.rules.stacking import mismatch_words
 from tdtutor.diagnosis.scene import Frame, Scene
 from tdtutor.diagnosis.values import dtype_of, is_a
 from tdtutor.diagnosis.wording import code, finding, key_code, keys_code
-from tdtutor.layouts import lineup_of
 from tdtutor.records import Finding
 
 _FINAL_KEYS = ("final_observation", "final_info", "terminal_observation", "final_obs")
@@ -66,17 +65,12 @@ def saved_vector_info(scene: Scene) -> Iterator[Finding]:
     if len(path) != 1:
         return
     key, info = path[0], frame.value(node.value)
-    for steps in entries_around(scene, frame, node.value):
-        if not any(key in _masked_keys(step) for step in steps):
-            continue
-        lineup = lineup_of(steps)
-        for mismatch in lineup.mismatches:
-            if mismatch.aspect == "presence" and mismatch.path == path:
-                cause = f"{mismatch_words(key_code(path), mismatch)} {_COMES_AND_GOES}"
-                facts = {"key": key, "entry": mismatch.entry, "picture": lineup}
-                yield finding(cause, _masking_fix(key), "async_info", **facts)
-                return
-    if _masked_keys(info) and key not in values.children_of(info):
+    if found := uneven_key(scene, lambda steps: any(key in _masked_keys(one) for one in steps)):
+        mismatch, lineup = found
+        cause = f"{mismatch_words(key_code(path), mismatch)} {_COMES_AND_GOES}"
+        facts = {"key": key, "entry": mismatch.entry, "picture": lineup}
+        yield finding(cause, _masking_fix(key), "async_info", **facts)
+    elif _masked_keys(info) and key not in values.children_of(info):
         yield _unreported(node.value, info, key)
 
 
@@ -129,7 +123,7 @@ def _final_key(key: str, env: Any) -> Finding:
         )
     elif key in ("final_obs", "final_info"):
         cause = f'`info` holds `"{key}"` only on steps when some episode ends.'
-        fix = f'Test `"{key}" in info` first, and select the sub-envs with `"_{key}"`.'
+        fix = _masking_fix(key)
     else:
         cause = f'With this `autoreset_mode`, `"{key}"` is called `"final_obs"` in gymnasium 1.'
         fix = 'Read `info["final_obs"]`, on the steps when it is there.'
