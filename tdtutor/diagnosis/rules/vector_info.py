@@ -71,7 +71,7 @@ def saved_vector_info(scene: Scene) -> Iterator[Finding]:
         facts = {"key": key, "entry": mismatch.entry, "picture": lineup}
         yield finding(cause, _masking_fix(key), "async_info", **facts)
     elif _masked_keys(info) and key not in values.children_of(info):
-        yield _unreported(node.value, info, key)
+        yield _final_key(key) if key in _FINAL_KEYS else _unreported(node.value, info, key)
 
 
 def _masked_keys(info: object) -> list[str]:
@@ -110,9 +110,22 @@ def _is_step_info(frame: Frame, node: ast.expr) -> bool:
     return is_last and syntax.called_name(made.value) in _INFO_PLACES
 
 
-def _final_key(key: str, env: Any) -> Finding:
+def _resets_in_the_same_step(env: Any) -> bool:
     mode = values.attribute(list(layers_of(env))[-1], "autoreset_mode")
-    if values.state_of(mode).get("_name_") != "SAME_STEP":
+    return values.state_of(mode).get("_name_") == "SAME_STEP"
+
+
+def _final_key(key: str, env: Any = None) -> Finding:
+    if env is None:
+        cause = (
+            f'`info` has no `"{key}"`. In gymnasium 1 a vector env gives `"final_obs"` and '
+            '`"final_info"`, only in `SAME_STEP` mode and only on steps when some episode ends.'
+        )
+        fix = (
+            "Check the env's `autoreset_mode`. In the default mode, the observation and info "
+            "that come with an episode's end are the final ones."
+        )
+    elif not _resets_in_the_same_step(env):
         cause = (
             f'`info` has no `"{key}"`. Since gymnasium 1.0 a vector env resets on the step after '
             "an episode ends, so the observation that comes with the end is the final one."

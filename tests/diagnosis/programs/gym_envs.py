@@ -234,3 +234,30 @@ def info_taken_by_position():
     envs = leaning_carts()
     info = envs.step(np.zeros(3, int))[4]
     info["gap"]
+
+
+@expects('"final_obs"', "SAME_STEP", lesson="async_info")
+def old_final_key_in_a_saved_info():
+    info = saved_infos()[5]
+    info["final_observation"]
+
+
+def same_step_carts():
+    mode = gym.vector.AutoresetMode.SAME_STEP
+    envs = gym.vector.SyncVectorEnv([lambda: gym.make("CartPole-v1")] * 2, autoreset_mode=mode)
+    envs.reset(seed=0)
+    return envs
+
+
+@expects('"_final_info"', "episode ends", lesson="async_info")
+def final_info_before_any_end():
+    envs = same_step_carts()
+    *_, info = envs.step(np.zeros(2, int))
+    info["final_info"]
+
+
+@expects('is called `"final_obs"`', lesson="async_info")
+def old_final_key_in_same_step_mode():
+    envs = same_step_carts()
+    *_, info = envs.step(np.zeros(2, int))
+    info["final_observation"]
