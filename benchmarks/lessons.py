@@ -16,8 +16,8 @@ import psutil
 from IPython.core.inputtransformer2 import TransformerManager
 from timing import meets
 
+from tdtutor.authoring.kernels import execute
 from tdtutor.course.manifest import builtin_folder, load_course
-from tdtutor.kernels import execute
 
 LIMIT = 2.5
 CAPSTONE_SECONDS = 60

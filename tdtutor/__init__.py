@@ -7,27 +7,27 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tdtutor.comparing import compare
+    from tdtutor.checks.env.checking import check_env
+    from tdtutor.checks.watch.watching import watch
     from tdtutor.diagnosis import diagnose
-    from tdtutor.diagnosis.envs import check_env
-    from tdtutor.diagnosis.watching import watch
-    from tdtutor.exercises import exercise
-    from tdtutor.predicting import predict
-    from tdtutor.showing import show
-    from tdtutor.start_page import overview
+    from tdtutor.layout.showing import show
+    from tdtutor.lesson.comparing import compare
+    from tdtutor.lesson.exercises import exercise
+    from tdtutor.lesson.predicting import predict
+    from tdtutor.lesson.start_page import overview
 
 __version__ = "0.1.0"
 __all__ = ["check_env", "compare", "diagnose", "exercise", "overview", "predict", "show", "watch"]
 
 _HOMES = {
-    "check_env": "diagnosis.envs",
-    "compare": "comparing",
+    "check_env": "checks.env.checking",
+    "compare": "lesson.comparing",
     "diagnose": "diagnosis",
-    "exercise": "exercises",
-    "overview": "start_page",
-    "predict": "predicting",
-    "show": "showing",
-    "watch": "diagnosis.watching",
+    "exercise": "lesson.exercises",
+    "overview": "lesson.start_page",
+    "predict": "lesson.predicting",
+    "show": "layout.showing",
+    "watch": "checks.watch.watching",
 }
 
 

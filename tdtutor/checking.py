@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from tdtutor.layouts import family_of, layout_of
-from tdtutor.mismatches import shape_text
+from tdtutor.layout.describing import family_of, layout_of
+from tdtutor.layout.mismatches import shape_text
+from tdtutor.layout.summaries import bounded, summary_of
 from tdtutor.records import Layout
-from tdtutor.summaries import bounded, summary_of
 
 TOLERANCE = 1e-5
 

@@ -7,7 +7,7 @@ import pytest
 from editing import cell_with, editing, rewrite_cell, rewrite_file
 
 from tdtutor.authoring import validation
-from tdtutor.widgets import WIDGET_VIEW
+from tdtutor.lesson.widgets import WIDGET_VIEW
 
 LESSON = "01_first.ipynb"
 

@@ -8,7 +8,7 @@ import pytest
 from lab import Lab, open_browser, serve, wait_until
 
 from tdtutor.course.manifest import builtin_folder
-from tdtutor.grading import load_definition
+from tdtutor.lesson.grading import load_definition
 
 LESSON = "01_batch_dims.ipynb"
 START = "00_start_here.ipynb"

@@ -10,9 +10,9 @@ import torch
 from tensordict import TensorDict
 
 from tdtutor import compare
-from tdtutor.comparing import MOST_STATES_UP_FRONT
 from tdtutor.errors import UserError
-from tdtutor.widgets import WIDGET_VIEW
+from tdtutor.lesson.comparing import MOST_STATES_UP_FRONT
+from tdtutor.lesson.widgets import WIDGET_VIEW
 
 
 def buggy(rows):

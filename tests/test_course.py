@@ -7,7 +7,7 @@ import pytest
 from tdtutor.authoring.stored import stored_problems
 from tdtutor.course import notebooks
 from tdtutor.course.manifest import builtin_folder, load_course
-from tdtutor.grading import grade, load_definition
+from tdtutor.lesson.grading import grade, load_definition
 
 COURSE = load_course(builtin_folder())
 EXERCISES = [(lesson, name) for lesson in COURSE.lessons for name in lesson.exercises]

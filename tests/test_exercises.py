@@ -3,8 +3,9 @@ import json
 import pytest
 from editing import cell_with
 
-from tdtutor import exercise, exercises, overview, predict
+from tdtutor import exercise, overview, predict
 from tdtutor.errors import UserError
+from tdtutor.lesson import exercises
 
 QUESTION = "Seven rows are split into batches of four. How many rows has the last batch?"
 

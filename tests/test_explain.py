@@ -20,9 +20,9 @@ from torchrl.collectors import Collector
 from torchrl.data import Composite, LazyTensorStorage, ReplayBuffer, Unbounded
 from torchrl.envs import EnvBase, GymWrapper, check_env_specs
 
-from tdtutor.commands import explain
-from tdtutor.diagnosis.pasted.reporting import ADVICE
+from tdtutor.cli import explain
 from tdtutor.errors import UserError
+from tdtutor.pasted.reporting import ADVICE
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

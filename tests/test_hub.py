@@ -16,8 +16,8 @@ from lab import Lab, browser_path, free_port, open_browser, wait_until
 
 from tdtutor.course.manifest import builtin_folder, load_course
 from tdtutor.errors import UserError
-from tdtutor.grading import load_definition
 from tdtutor.hub.settings import read_settings
+from tdtutor.lesson.grading import load_definition
 
 START = "00_start_here.ipynb"
 LESSON = "01_first.ipynb"

@@ -7,7 +7,7 @@ from tensordict import TensorDict, lazy_stack, tensorclass
 from torchrl.data import Composite, Unbounded
 
 from tdtutor import show
-from tdtutor.layouts import lineup_of
+from tdtutor.layout.describing import lineup_of
 
 
 def row(value, key):

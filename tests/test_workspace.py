@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 from editing import editing, rewrite_cell, rewrite_file
 
-from tdtutor.commands.start import lab_command
+from tdtutor.cli.start import lab_command
+from tdtutor.lesson.widgets import WIDGET_VIEW
 from tdtutor.server import strip_views
-from tdtutor.widgets import WIDGET_VIEW
 
 LESSON = "01_first.ipynb"
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from tdtutor.course.current import current_course
 from tdtutor.errors import UserError
-from tdtutor.exercises import first_results
-from tdtutor.grading import Definition, grade, load_definition
+from tdtutor.lesson.exercises import first_results
+from tdtutor.lesson.grading import Definition, grade, load_definition
 
 _BROKEN_CODE = ("NameError", "ImportError", "ModuleNotFoundError")
 

@@ -17,7 +17,7 @@ from tdtutor.course.delivery import course_files
 from tdtutor.course.files import write_whole
 from tdtutor.course.manifest import Course
 from tdtutor.errors import UserError
-from tdtutor.grading import load_definition
+from tdtutor.lesson.grading import load_definition
 from tdtutor.render import markup
 from tdtutor.render.pages import page
 

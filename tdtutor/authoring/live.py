@@ -15,6 +15,7 @@ from unittest.mock import patch
 
 import pytest
 
+from tdtutor.authoring.kernels import CELL_TIMEOUT
 from tdtutor.authoring.problems import Problem, cell_name
 from tdtutor.authoring.refreshing import errors_of
 from tdtutor.course.notebooks import Notebook, first_arguments, text_of
@@ -24,7 +25,6 @@ from tdtutor.course.versions import (
     version_drift,
     versions_text,
 )
-from tdtutor.kernels import CELL_TIMEOUT
 from tdtutor.render.markup import clip
 
 MOST_DIFF_LINES = 14

@@ -11,7 +11,7 @@ from typing import Any
 import nbformat
 from nbclient.exceptions import CellExecutionError, CellTimeoutError, DeadKernelError
 
-from tdtutor import kernels
+from tdtutor.authoring import kernels
 from tdtutor.authoring.generated import generated_text
 from tdtutor.authoring.problems import cell_name
 from tdtutor.course import notebooks

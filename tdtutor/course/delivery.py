@@ -15,9 +15,9 @@ from tdtutor.course import notebooks
 from tdtutor.course.files import write_whole
 from tdtutor.course.manifest import Course, Lesson, builtin_folder
 from tdtutor.course.progress import PROGRESS
+from tdtutor.course.sources import fingerprints
 from tdtutor.course.workspace import PRIVATE, State, Workspace, default_learner
 from tdtutor.errors import UserError
-from tdtutor.sources import fingerprints
 
 BACKUPS = "backups"
 _NOT_COURSE_MATERIAL = {"__pycache__", "node_modules", BACKUPS, PROGRESS}

@@ -7,8 +7,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
 from tdtutor.diagnosis.costs import allowance
-from tdtutor.diagnosis.frames import source_line
 from tdtutor.diagnosis.values import type_name
+from tdtutor.recording.frames import source_line
 from tdtutor.records import Finding
 from tdtutor.render.findings import Findings
 

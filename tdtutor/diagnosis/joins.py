@@ -17,8 +17,8 @@ from tdtutor.diagnosis.provenance import (
 )
 from tdtutor.diagnosis.scene import Frame, Scene
 from tdtutor.diagnosis.values import UNKNOWN, is_a, items_of, shape_of
-from tdtutor.layouts import lineup_of
-from tdtutor.mismatches import find_mismatches
+from tdtutor.layout.describing import lineup_of
+from tdtutor.layout.mismatches import find_mismatches
 from tdtutor.records import RAGGED_AXIS, KeyPath, Lineup, Mismatch, Node
 
 CONCATENATES = ("cat", "concat", "concatenate", "_cat", "hstack", "vstack", "column_stack")

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 from tdtutor.diagnosis import syntax
 from tdtutor.diagnosis.evaluating import Scope, bindings, evaluate
-from tdtutor.diagnosis.frames import chain_of, is_user_step, steps_of
 from tdtutor.diagnosis.values import UNKNOWN, is_a, items_of
+from tdtutor.recording.frames import chain_of, is_user_step, steps_of
 
 # Deep recursion repeats itself, so its middle adds nothing.
 _OUTER_FRAMES, _INNER_FRAMES = 40, 80

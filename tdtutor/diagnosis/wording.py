@@ -14,7 +14,7 @@ from tdtutor.diagnosis.values import (
     shape_of,
     type_name,
 )
-from tdtutor.mismatches import shape_text
+from tdtutor.layout.mismatches import shape_text
 from tdtutor.records import Finding, KeyPath
 from tdtutor.render.plain import noun_for
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tdtutor.mismatches import shape_text
+from tdtutor.layout.mismatches import shape_text
 from tdtutor.records import Node, Picture
 from tdtutor.render import markup
 from tdtutor.render.plain import columns

@@ -17,8 +17,8 @@ from torch.utils.data import DataLoader
 
 from tdtutor import diagnose
 from tdtutor.diagnosis import rules
-from tdtutor.diagnosis.frames import is_user_code, user_line
 from tdtutor.diagnosis.wording import LONGEST
+from tdtutor.recording.frames import is_user_code, user_line
 
 
 def error_of(program, *arguments):

@@ -14,9 +14,9 @@ import tensordict
 
 from tdtutor import diagnose, diagnosis
 from tdtutor.diagnosis import rules
-from tdtutor.diagnosis.frames import chain_of
 from tdtutor.diagnosis.scene import scenes_of
 from tdtutor.diagnosis.wording import LONGEST
+from tdtutor.recording.frames import chain_of
 
 HERE = Path(__file__).parent
 COURSE = tomllib.loads((HERE.parents[1] / "notebooks/course.toml").read_text(encoding="utf-8"))

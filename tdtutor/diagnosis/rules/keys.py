@@ -12,7 +12,7 @@ from tdtutor.diagnosis.rules.stacking import mismatch_words
 from tdtutor.diagnosis.scene import Frame, Scene
 from tdtutor.diagnosis.values import UNKNOWN, as_path, is_a, is_tensordict, lookup, state_of
 from tdtutor.diagnosis.wording import code, finding, key_code, key_source, keys_code
-from tdtutor.layouts import layout_of, lineup_of
+from tdtutor.layout.describing import layout_of, lineup_of
 from tdtutor.records import Finding, KeyPath, Lineup, Mismatch, as_key
 
 Miss = tuple[Any, KeyPath]

@@ -21,7 +21,7 @@ from tdtutor.diagnosis.wording import (
     listing,
     shape_words,
 )
-from tdtutor.mismatches import shape_text
+from tdtutor.layout.mismatches import shape_text
 from tdtutor.records import Finding, KeyPath, as_key
 
 # The role in `set_keys`, and the networks that may be meant to write it.

@@ -23,7 +23,7 @@ from tdtutor.diagnosis.wording import (
     listing,
     shape_words,
 )
-from tdtutor.mismatches import shape_text
+from tdtutor.layout.mismatches import shape_text
 from tdtutor.records import Finding, KeyPath, as_key
 
 _LAYOUT_WORDS = {"shape", "size", "dim", "ndim", "ndimension", "numel", "dtype", "device"}

@@ -11,8 +11,8 @@ from tdtutor.diagnosis.rules.specs import key_difference, misfit_of, report, spa
 from tdtutor.diagnosis.scene import Frame, Scene
 from tdtutor.diagnosis.values import is_a, shape_of, state_of
 from tdtutor.diagnosis.wording import code, count, finding, key_code, shape_words
-from tdtutor.layouts import lineup_of
-from tdtutor.mismatches import shape_text
+from tdtutor.layout.describing import lineup_of
+from tdtutor.layout.mismatches import shape_text
 from tdtutor.records import Finding, as_key
 
 

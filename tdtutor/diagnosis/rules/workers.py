@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from tdtutor.diagnosis import values
-from tdtutor.diagnosis.frames import is_user_code
 from tdtutor.diagnosis.rules.stacking import held_by, mismatch_words, returned_item
 from tdtutor.diagnosis.samples import length_of, sample_at
 from tdtutor.diagnosis.scene import Frame, Scene
 from tdtutor.diagnosis.values import UNKNOWN, is_a, state_of
 from tdtutor.diagnosis.wording import code, finding, key_code, keys_code
-from tdtutor.layouts import lineup_of
+from tdtutor.layout.describing import lineup_of
+from tdtutor.recording.frames import is_user_code
 from tdtutor.records import Finding, KeyPath, Mismatch, as_key
 
 _TRACEBACK_ENTRY = re.compile(r'File "(.+)", line \d+, in (\S+)\n(?: {4}(.*))?')

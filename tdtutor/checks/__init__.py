@@ -1,0 +1,1 @@
+"""Checks of code that raises nothing: `watch`, `check_env` and `check_batch`."""

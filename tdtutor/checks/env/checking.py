@@ -1,0 +1,157 @@
+"""`check_env()`: find where an env's output drifts from its spec or from itself."""
+
+import sys
+from dataclasses import dataclass, replace
+from importlib import import_module
+from numbers import Integral
+from types import ModuleType
+from typing import Any
+
+from tdtutor.checks.env.buffers import SharedBuffers
+from tdtutor.checks.env.forms import Forms
+from tdtutor.checks.env.moments import OldProtocolError, When
+from tdtutor.checks.seeding import SEED, seeded
+from tdtutor.diagnosis import diagnose
+from tdtutor.recording.frames import user_line
+from tdtutor.records import Finding
+from tdtutor.render import markup
+from tdtutor.render.findings import Findings
+
+FEWEST_STEPS = 200
+MOST_STEPS = 1000
+ENOUGH_ENDS = 3
+# Module, class, the module that runs it, and what it calls a declaration. The classes are
+# looked up, not imported: importing torchrl changes the start method of worker processes.
+_KINDS = (
+    ("torchrl.envs", "EnvBase", "torchrl_envs", "spec"),
+    ("gymnasium", "Env", "gym_envs", "space"),
+    ("gymnasium.vector", "VectorEnv", "gym_envs", "space"),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class _Run:
+    findings: list[Finding]
+    steps: int
+    ends: int
+    stop: str = ""
+
+
+class EnvFindings(Findings):
+    """Findings, with how many steps and ends of episodes they rest on."""
+
+    def __init__(self, run: _Run) -> None:
+        self.steps = run.steps
+        self.episode_ends = run.ends
+        self.coverage = _coverage(run)
+        super().__init__(run.findings, nothing=f"No drift found. {self.coverage}")
+
+    def __repr__(self) -> str:
+        return super().__repr__() + (f"\n\n{self.coverage}" if self.findings else "")
+
+    def html(self) -> str:
+        return super().html() + (markup.line(markup.prose(self.coverage)) if self.findings else "")
+
+
+def check_env(env: Any, steps: int | None = None) -> EnvFindings:
+    """Run a torchrl or gymnasium env with random actions, through the ends of its episodes.
+
+    Each finding names the key and the first step (counted from 1; the first reset is 0) where a
+    shape, a dtype or a key's presence drifts, or where a buffer is shared between steps.
+    Without `steps`, it takes 200 steps, and goes on to 1,000 until three episodes have ended.
+    The env is seeded, reset and stepped; the global random state is left as it was.
+    """
+    if _kind_of(env) is None:
+        raise TypeError(_not_an_env(env))
+    if steps is not None and (isinstance(steps, bool) or not isinstance(steps, Integral)):
+        raise TypeError(f"steps must be a whole number, such as steps=200, but got {steps!r}.")
+    if steps is not None and steps < 1:
+        raise ValueError(f"steps must be at least 1, but got {steps}. Try steps=200.")
+    with seeded():
+        return EnvFindings(_run(env, steps))
+
+
+def _run(env: Any, limit: int | None) -> _Run:
+    kind = _kind_of(env)
+    if kind is None:
+        return _Run([], 0, 0)
+    driver, declaration = kind
+    forms, buffers = Forms(declaration), SharedBuffers()
+    call, steps, ends = When(0, is_reset=True), 0, 0
+    failure: list[Finding] = []
+    stop = ""
+    try:
+        for moment in driver.moments_of(env, SEED):
+            if isinstance(moment, When):
+                if not moment.is_reset and _is_enough(steps, ends, limit):
+                    break
+                call = moment
+                continue
+            steps, ends = moment.when.step, ends + moment.when.ends
+            leaves = moment.read()
+            forms.see(moment, leaves)
+            buffers.see(moment, leaves)
+    except Exception as error:
+        stop = f"The env raised {type(error).__name__} at {call}, so the check stopped there."
+        failure = _explain_failure(error, call, driver.inner_envs(env), limit)
+    found = [*forms.findings(), *buffers.findings.values()]
+    known = {finding.key for finding in found} - {None}
+    found += [finding for finding in failure if finding.key not in known]
+    return _Run(sorted(found, key=lambda finding: finding.step or 0), steps, ends, stop)
+
+
+def _is_enough(steps: int, ends: int, limit: int | None) -> bool:
+    if limit is not None:
+        return steps >= limit
+    return steps >= (FEWEST_STEPS if ends >= ENOUGH_ENDS else MOST_STEPS)
+
+
+def _explain_failure(
+    error: Exception, call: When, inner_envs: list[Any], limit: int | None
+) -> list[Finding]:
+    if isinstance(error, OldProtocolError):
+        fix = "Return `(observation, info)` from `reset`, and "
+        fix += "`(observation, reward, terminated, truncated, info)` from `step`."
+        return [Finding(str(error), fix, "collate_kwargs", step=call.step)]
+    diagnosed = [replace(finding, step=call.step) for finding in diagnose(error).findings[:1]]
+    # A wrapper often raises, naming no key, on what the env inside it returned.
+    for index, inner in enumerate(inner_envs):
+        named = [finding for finding in _run(inner, limit).findings if finding.key is not None]
+        if any(finding.lesson != "aliasing" for finding in named):
+            entry = index if len(inner_envs) > 1 else None
+            return [replace(finding, entry=entry) for finding in named]
+    message = markup.clip(str(error).strip().partition("\n")[0], 200)
+    unexplained = Finding(
+        cause=f"The env raised `{type(error).__name__}: {message}` at {call}.",
+        fix="Reset and step the env by hand to see the whole traceback, then check it again.",
+        line=user_line(error),
+        step=call.step,
+    )
+    return diagnosed or [unexplained]
+
+
+def _kind_of(env: object) -> tuple[ModuleType, str] | None:
+    for module, name, driver, declaration in _KINDS:
+        if isinstance(env, getattr(sys.modules.get(module), name, ())):
+            return import_module(f"tdtutor.checks.env.{driver}"), declaration
+    return None
+
+
+def _not_an_env(env: object) -> str:
+    wanted = "check_env needs a torchrl or gymnasium env"
+    if isinstance(env, str):
+        return f"{wanted}, but got a name. Build it first: check_env(GymEnv({env!r}))."
+    if callable(env) and (name := getattr(env, "__name__", None)):
+        return f"{wanted}, but got {name} itself. Call it first, and pass the env it returns."
+    return f"{wanted}, but got {type(env).__name__}. Pass a torchrl EnvBase or a gymnasium.Env."
+
+
+def _coverage(run: _Run) -> str:
+    steps = f"{run.steps:,} step{'s' * (run.steps != 1)}"
+    if run.ends or run.stop:
+        ends = f"{run.ends:,} episode end{'s' * (run.ends != 1)}"
+        return f"Checked {steps} and {ends}. {run.stop}".strip()
+    return (
+        f"Checked {steps}, but no episode ended, so last steps and later resets are unchecked. "
+        "Raise `steps`, or give the env a time limit."
+    )

@@ -1,0 +1,72 @@
+"""Copy the course to a workspace and open JupyterLab."""
+
+import os
+import subprocess
+import sys
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from urllib.parse import quote
+
+from tdtutor.cli import locating
+from tdtutor.course.delivery import Changes, deliver
+from tdtutor.course.manifest import Course
+from tdtutor.render.markup import printable
+
+
+def configure(parser: ArgumentParser) -> None:
+    locating.add_options(parser)
+    parser.add_argument("--name", help="your name in a workshop's report (default: your login)")
+    parser.add_argument("--prepare-only", action="store_true", help="do not open JupyterLab")
+    parser.add_argument("lab_args", nargs="*", metavar="-- LAB_ARGS", help="passed to JupyterLab")
+
+
+def main(args: Namespace) -> int:
+    course, workspace = locating.locate(args)
+    print(f"Workspace: {workspace.folder}")
+    if course.folder == workspace.folder and workspace.exists:
+        print("Its course folder was not found, so nothing is updated. Name it with --course.")
+    else:
+        changes = deliver(course, workspace, (args.name or "").strip())
+        print(printable("\n".join(_describe(changes, course))))
+    if args.prepare_only:
+        return 0
+    return _open_lab(workspace.folder, course.start, args.lab_args)
+
+
+def _describe(changes: Changes, course: Course) -> list[str]:
+    is_new = set(course.notebooks) <= set(changes.added)
+    lines = [f"Copied {course.title}."] if is_new else [f"Added {name}" for name in changes.added]
+    lines += [f"Refreshed {name}" for name in changes.refreshed]
+    lines += [f"Kept your edited {name}" for name in changes.kept]
+    for name in changes.outdated:
+        lesson = course.lesson_in(name)
+        how = f"run `tdtutor reset {lesson.id}`" if lesson else "rename yours and start again"
+        lines.append(f"Kept your edited {name}. The course has a newer one; to get it, {how}.")
+    lines += [f"Kept {name}, which is no longer part of the course" for name in changes.retired]
+    return lines or ["Everything is up to date."]
+
+
+def lab_command(folder: Path, page: str, lab_args: list[str]) -> list[str]:
+    """The address and the token stay as Jupyter sets them: loopback, and on."""
+    given = " ".join(lab_args)
+    command = [sys.executable, "-m", "jupyterlab", *lab_args]
+    if "root_dir" not in given and "--notebook-dir" not in given:
+        command.append(f"--ServerApp.root_dir={folder}")
+    if "default_url" not in given:
+        command.append(f"--LabApp.default_url=/lab/tree/{quote(page)}")
+    if hasattr(os, "geteuid") and os.geteuid() == 0 and "allow_root" not in given.replace("-", "_"):
+        command.append("--allow-root")  # as in most containers
+    return command
+
+
+def _open_lab(folder: Path, page: str, lab_args: list[str]) -> int:
+    print("Opening JupyterLab. Press Ctrl-C here to stop it.", flush=True)
+    command = lab_command(folder, page, lab_args)
+    environment = os.environ | {
+        # This installation's kernel wins over a "python3" that the user registered elsewhere.
+        "JUPYTER_PREFER_ENV_PATH": "1",
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")]),
+    }
+    if os.name == "posix":
+        os.execve(sys.executable, command, environment)
+    return subprocess.call(command, env=environment)

@@ -1,1 +1,0 @@
-"""One module a command: `configure(parser)` and `main(args)`, with heavy imports inside it."""

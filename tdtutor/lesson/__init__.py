@@ -1,0 +1,1 @@
+"""What a lesson's cells call: `compare`, `predict`, `exercise` and `overview`."""

@@ -1,0 +1,187 @@
+"""`compare`: run variants of some code side by side, over the values of its knobs."""
+
+import copy
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sized
+from contextlib import suppress
+from itertools import islice, product
+from typing import Any
+
+from tdtutor.course.sources import source_of
+from tdtutor.errors import UserError
+from tdtutor.layout.summaries import summary_of
+from tdtutor.lesson import notebook_io
+from tdtutor.lesson.running import failure, run
+from tdtutor.records import Outcome
+from tdtutor.render.comparisons import (
+    Board,
+    Setting,
+    State,
+    comparison_html,
+    comparison_text,
+    state_html,
+)
+from tdtutor.render.markup import clip
+from tdtutor.render.view import View
+
+MOST_STATES_UP_FRONT = 64
+MOST_KNOB_VALUES = 1000
+
+
+def compare(
+    driver: Callable[..., object], variants: Mapping[str, Any], /, **knobs: Iterable[Any]
+) -> "Comparison":
+    """Call `driver(variant, **knob_values)` for every variant at every value of every knob.
+
+    The driver returns what should be shown, and marks a silently wrong result by failing an
+    assertion. Each run is seeded alike. The first 64 states run at once, the rest on demand.
+    """
+    comparison = Comparison(driver, variants, knobs)
+    try:
+        comparison.run_up_front()
+    except KeyboardInterrupt:
+        notebook_io.display_now(comparison)
+        raise
+    return comparison
+
+
+class Comparison(View):
+    def __init__(
+        self, driver: Callable[..., object], variants: Mapping[str, Any], knobs: Mapping[str, Any]
+    ) -> None:
+        _check_call(driver, variants, knobs)
+        self._driver = driver
+        self._variants = {str(name): variant for name, variant in variants.items()}
+        self._knobs = {name: _values_of(name, values) for name, values in knobs.items()}
+        self._outcomes: dict[State, Outcome] = {}
+        self._board = Board(
+            {name: _source_text(variant) for name, variant in self._variants.items()},
+            {name: _labels(values) for name, values in self._knobs.items()},
+            self._outcomes,
+        )
+
+    def run_up_front(self) -> None:
+        settings = product(*(range(len(values)) for values in self._knobs.values()))
+        every_state = ((name, setting) for setting in settings for name in self._variants)
+        states = list(islice(every_state, MOST_STATES_UP_FRONT))
+        with notebook_io.progress_line() as report:
+            for number, (variant, setting) in enumerate(states, 1):
+                what = ", ".join(filter(None, [variant, self._board.describe(setting)]))
+                report(f"Running {number} of {len(states)}: {what}. Interrupt to stop.")
+                self._run((variant, setting))
+
+    def outcome(self, variant: str, /, **knob_values: Any) -> Outcome:
+        """The outcome of one state: `.status` is "ok", "wrong" or "error"."""
+        if variant not in self._variants or knob_values.keys() != self._knobs.keys():
+            raise UserError(
+                f"Name one of the variants {list(self._variants)}, "
+                f"and give a value for each of the knobs {list(self._knobs)}."
+            )
+        setting = []
+        for knob, values in self._knobs.items():
+            summaries = [summary_of([value]) for value in values]
+            if (wanted := summary_of([knob_values[knob]])) not in summaries:
+                raise UserError(f"{knob} has no such value. Pick one of {self._board.knobs[knob]}.")
+            setting.append(summaries.index(wanted))
+        return self._run((variant, tuple(setting)))
+
+    def __repr__(self) -> str:
+        return comparison_text(self._board)
+
+    def html(self) -> str:
+        return comparison_html(self._board)
+
+    def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, Any]:
+        from tdtutor.lesson import widgets
+
+        # Open on the first variant's failure, since that is what the others are meant to mend.
+        variant = next(iter(self._variants))
+        failures = (s for s, o in self._outcomes.items() if s[0] == variant and o.status != "ok")
+        first = next(failures, (variant, (0,) * len(self._knobs)))
+        html = state_html(self._board, first, "Not run yet. Pick another state, then this one.")
+        panel = widgets.comparison_panel(
+            list(self._variants), self._board.knobs, self._paint, first[1], html
+        )
+        return super()._repr_mimebundle_() | widgets.view_of(panel)
+
+    def _paint(self, variant: str, setting: Setting, put: Callable[[str], None]) -> None:
+        state = (variant, setting)
+        if state not in self._outcomes:
+            put(state_html(self._board, state, "Running… Interrupt the kernel to stop."))
+            with suppress(KeyboardInterrupt):
+                self._run(state)
+        put(state_html(self._board, state, "Interrupted. Pick it again to retry."))
+
+    def _run(self, state: State) -> Outcome:
+        if state not in self._outcomes:
+            variant, setting = state
+            pairs = zip(self._knobs.items(), setting, strict=True)
+            values = {knob: _own_copy(choices[at]) for (knob, choices), at in pairs}
+            call = functools.partial(self._driver, self._variants[variant], **values)
+            self._outcomes[state] = run(call, failure)
+        return self._outcomes[state]
+
+
+def _check_call(driver: Any, variants: Any, knobs: Mapping[str, Any]) -> None:
+    example = 'compare(driver, {"buggy": f, "fixed": g}, rows=[8, 9])'
+    if not callable(driver):
+        raise UserError(f"compare's first argument must be a function, as in {example}.")
+    if not isinstance(variants, Mapping) or not variants:
+        raise UserError(f"compare's second argument must be a dict of variants, as in {example}.")
+    try:
+        signature = inspect.signature(driver)
+    except ValueError:  # a builtin with no signature
+        return
+    try:
+        signature.bind(None, **dict.fromkeys(knobs))
+    except TypeError as error:
+        wanted = ", ".join(["variant", *knobs])
+        raise UserError(
+            f"compare calls driver({wanted}), but this driver takes {signature}: {error}. "
+            "Give it one parameter for the variant and one named after each knob."
+        ) from None
+
+
+def _values_of(knob: str, values: Any) -> tuple[Any, ...]:
+    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+        raise UserError(f"The knob {knob} must be a sequence of values. Write {knob}=[...].")
+    if isinstance(values, set | frozenset):
+        values = sorted(values, key=summary_of)
+    taken = tuple(islice(values, MOST_KNOB_VALUES + 1))
+    if not 0 < len(taken) <= MOST_KNOB_VALUES:
+        size = len(values) if isinstance(values, Sized) else "too many" if taken else 0
+        raise UserError(f"The knob {knob} has {size} values. Give it 1 to {MOST_KNOB_VALUES:,}.")
+    return taken
+
+
+def _labels(values: tuple[Any, ...]) -> tuple[str, ...]:
+    names = [getattr(v, "__name__", None) if callable(v) else None for v in values]
+    labels = [
+        clip(" ".join((name or summary_of(value)).split()), 40) or "''"
+        for name, value in zip(names, values, strict=True)
+    ]
+    if len(set(labels)) < len(labels):
+        labels = [f"{label} (#{number})" for number, label in enumerate(labels, 1)]
+    return tuple(labels)
+
+
+def _own_copy(value: Any) -> Any:
+    """A variant that changes a knob's value in place must not change it for the next run."""
+    if type(value) is object:
+        return value
+    try:
+        return copy.deepcopy(value)
+    except Exception:
+        return value
+
+
+def _source_text(variant: Any) -> str:
+    source = source_of(variant)
+    if source and isinstance(variant, functools.partial):
+        bound = [summary_of([value])[1:-1] for value in variant.args]
+        bound += [f"{name}={summary_of([v])[1:-1]}" for name, v in variant.keywords.items()]
+        return f"# with {', '.join(bound)}\n{source}"
+    if inspect.isroutine(variant) or inspect.isclass(variant):
+        return source or f"# the source of {variant.__name__} is not available"
+    return summary_of(variant)

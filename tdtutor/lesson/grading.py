@@ -1,0 +1,95 @@
+"""Load an exercise file, and grade an answer with its check."""
+
+import linecache
+import sys
+import types
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from tdtutor.checking import Trial, current_trial
+from tdtutor.course.files import decode
+from tdtutor.course.sources import source_of
+from tdtutor.errors import UserError
+from tdtutor.lesson.running import failure, run
+from tdtutor.records import Grade, Outcome
+
+
+@dataclass(frozen=True)
+class Definition:
+    check: Callable[[Any], object]
+    hints: tuple[str, ...]
+    solution: Any
+    solution_source: str
+    debrief: str
+    wrong: tuple[Any, ...]
+
+
+def load_definition(path: Path) -> Definition:
+    if not path.is_file():
+        raise UserError(f"{path} is missing. In a workspace, `tdtutor start` restores it.")
+    names = _execute(path)
+    needs: dict[str, tuple[Any, str]] = {
+        "check": (callable, "a function that takes the learner's answer"),
+        "HINTS": (lambda v: _is_list(v) and all(isinstance(h, str) for h in v), "a list of texts"),
+        "SOLUTION": (source_of, "a function or class defined in this file"),
+        "DEBRIEF": (lambda v: isinstance(v, str), "a text"),
+        "WRONG": (_is_list, "a list of tempting wrong answers"),
+    }
+    for name, (is_valid, description) in needs.items():
+        if not is_valid(names.get(name)):
+            raise UserError(f"{path.name} must define {name}: {description}.")
+    return Definition(
+        check=names["check"],
+        hints=tuple(names["HINTS"]),
+        solution=names["SOLUTION"],
+        solution_source=source_of(names["SOLUTION"]) or "",
+        debrief=names["DEBRIEF"].strip(),
+        wrong=tuple(names["WRONG"]),
+    )
+
+
+def grade(definition: Definition, answer: object) -> Grade:
+    def check() -> None:
+        definition.check(answer)
+
+    trial = Trial()
+    token = current_trial.set(trial)
+    try:
+        outcome = run(check, _failure)
+    finally:
+        current_trial.reset(token)
+    return Grade(outcome, trial.passed, trial.label, trial.inputs)
+
+
+def _failure(error: BaseException) -> Outcome:
+    outcome = failure(error)
+    is_checks_own = outcome.status == "wrong" and outcome.line is None
+    return replace(outcome, finding=None) if is_checks_own else outcome
+
+
+def _is_list(value: object) -> bool:
+    return isinstance(value, list | tuple) and len(value) > 0
+
+
+def _execute(path: Path) -> dict[str, Any]:
+    """Run the file afresh, leaving no bytecode in the course.
+
+    The "frozen" name marks its frames as library code, so that a failure points at the learner's
+    line and never at the check's.
+    """
+    source = decode(path.read_bytes(), errors="replace")
+    filename = f"<frozen exercises/{path.name}>"
+    linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
+    module = types.ModuleType(f"tdtutor_exercise_{path.stem}")
+    sys.modules[module.__name__] = module
+    try:
+        exec(compile(source, filename, "exec", dont_inherit=True), vars(module))
+    except Exception as error:
+        problem = f"{type(error).__name__}: {error}"
+        raise UserError(f"exercises/{path.name} does not load. Mend it: {problem}") from error
+    finally:
+        # Unlisted, its classes reach worker processes by value.
+        del sys.modules[module.__name__]
+    return vars(module)

@@ -1,0 +1,1 @@
+"""What ran, and on which of the user's lines."""
