@@ -19,7 +19,7 @@ from tdtutor.course import notebooks
 from tdtutor.course.manifest import builtin_folder, load_course
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
-from hub_site import Visitor, processes_of, running_hub, throwaway_site  # noqa: E402
+from support.hub_site import Visitor, processes_of, running_hub, throwaway_site  # noqa: E402
 
 # One that imports torchrl, the one that adds transformers, and the longest.
 LESSONS = ("collector_stacking", "lazy_stack_tokens", "capstone")

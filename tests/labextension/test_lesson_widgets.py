@@ -5,7 +5,7 @@ import urllib.error
 import urllib.request
 
 import pytest
-from lab import Lab, open_browser, serve, wait_until
+from support.lab import Lab, open_browser, serve, wait_until
 
 from tdtutor.course.manifest import builtin_folder
 from tdtutor.lesson.grading import load_definition

@@ -4,7 +4,7 @@ import re
 from xml.etree import ElementTree
 
 import pytest
-from editing import cell_with, editing, rewrite_cell, rewrite_file
+from support.editing import cell_with, editing, rewrite_cell, rewrite_file
 
 from tdtutor.authoring import validation
 from tdtutor.lesson.widgets import WIDGET_VIEW

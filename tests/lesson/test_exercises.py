@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from editing import cell_with
+from support.editing import cell_with
 
 from tdtutor import exercise, overview, predict
 from tdtutor.errors import UserError

@@ -16,9 +16,9 @@ from pathlib import Path
 import psutil
 import requests
 import websocket
-from lab import answers, free_port, wait_until
+from support.lab import answers, free_port, wait_until
 
-HUB = Path(__file__).resolve().parents[1] / "hub"
+HUB = Path(__file__).resolve().parents[2] / "hub"
 PATIENCE = 600
 
 

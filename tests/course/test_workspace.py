@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from editing import editing, rewrite_cell, rewrite_file
+from support.editing import editing, rewrite_cell, rewrite_file
 
 from tdtutor.cli.start import lab_command
 from tdtutor.lesson.widgets import WIDGET_VIEW

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import psutil
 import pytest
-from hub_site import Visitor, hub_command, processes_of, running_hub, throwaway_site
-from lab import Lab, browser_path, free_port, open_browser, wait_until
+from support.hub_site import Visitor, hub_command, processes_of, running_hub, throwaway_site
+from support.lab import Lab, browser_path, free_port, open_browser, wait_until
 
 from tdtutor.course.manifest import builtin_folder, load_course
 from tdtutor.errors import UserError
