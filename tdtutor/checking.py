@@ -10,9 +10,9 @@ from numbers import Real
 from typing import Any
 
 from tdtutor.layout.describing import family_of, layout_of
-from tdtutor.layout.mismatches import shape_text
 from tdtutor.layout.summaries import bounded, summary_of
 from tdtutor.records import Layout
+from tdtutor.render.plain import shape_text
 
 TOLERANCE = 1e-5
 

@@ -7,7 +7,7 @@ from typing import Any
 from tdtutor.diagnosis.costs import is_inert, size_of, spend
 from tdtutor.diagnosis.values import UNKNOWN, Shape, dtype_of, is_array, shape_of
 from tdtutor.diagnosis.wording import count
-from tdtutor.layout.mismatches import shape_text
+from tdtutor.render.plain import shape_text
 
 _MOST_SCANNED = 20_000_000  # a scan allocates nothing
 

@@ -14,9 +14,8 @@ from tdtutor.diagnosis.values import (
     shape_of,
     type_name,
 )
-from tdtutor.layout.mismatches import shape_text
 from tdtutor.records import Finding, KeyPath
-from tdtutor.render.plain import noun_for
+from tdtutor.render.plain import noun_for, shape_text
 
 LONGEST = 600  # characters of cause and fix together
 _LONGEST_CODE = 90

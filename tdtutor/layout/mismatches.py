@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from tdtutor.records import RAGGED_AXIS, Aspect, Column, KeyPath, Mismatch, Node
+from tdtutor.records import Aspect, Column, KeyPath, Mismatch, Node
+from tdtutor.render.plain import shape_text
 
 _KIND_NAMES = {
     "tensor": "a tensor",
@@ -13,10 +14,6 @@ _KIND_NAMES = {
     "lazy": "a container",
 }
 _URGENCY: tuple[Aspect, ...] = ("presence", "kind", "batch_size", "shape", "device", "dtype")
-
-
-def shape_text(shape: Sequence[int]) -> str:
-    return "[" + ", ".join("*" if size == RAGGED_AXIS else str(size) for size in shape) + "]"
 
 
 def find_mismatches(columns: Sequence[Column]) -> tuple[Mismatch, ...]:

@@ -7,7 +7,7 @@ from dataclasses import fields, is_dataclass
 from typing import Any
 
 from tdtutor.layout.describing import DEEPEST, family_of
-from tdtutor.layout.mismatches import shape_text
+from tdtutor.render.plain import shape_text
 
 DIGITS = 4
 LONGEST = 600

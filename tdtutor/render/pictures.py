@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 
-from tdtutor.layout.mismatches import shape_text
 from tdtutor.records import Node, Picture
 from tdtutor.render import markup
-from tdtutor.render.plain import columns
+from tdtutor.render.plain import columns, shape_text
 from tdtutor.render.sheets import Row, Sheet, sheet_of
 from tdtutor.render.view import View
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from wcwidth import wcswidth
 
+from tdtutor.records import RAGGED_AXIS
 from tdtutor.render.markup import printable
 
 _PLURALS = {"axis": "axes", "class": "classes", "entry": "entries"}
@@ -26,6 +27,10 @@ def noun_for(number: int, noun: str) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun_for(number, noun)}"
+
+
+def shape_text(shape: Sequence[int]) -> str:
+    return "[" + ", ".join("*" if size == RAGGED_AXIS else str(size) for size in shape) + "]"
 
 
 def _width(cell: str) -> int:

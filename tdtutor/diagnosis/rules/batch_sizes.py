@@ -13,8 +13,8 @@ from tdtutor.diagnosis.stand_ins import indexed_shape
 from tdtutor.diagnosis.values import Shape, is_a, is_array, is_tensordict, shape_of
 from tdtutor.diagnosis.wording import code, finding, key_code, keys_code, shape_words
 from tdtutor.layout.describing import layout_of, lineup_of
-from tdtutor.layout.mismatches import shape_text
 from tdtutor.records import Finding, KeyPath, as_key
+from tdtutor.render.plain import shape_text
 
 _WRITES = {"set_", "update_", "copy_", "set_at_", "update_at_", "_set_at_str", "_set_str"}
 _WRITES |= {"_setitem_index", "update", "set"}

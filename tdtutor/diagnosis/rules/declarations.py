@@ -6,8 +6,8 @@ from tdtutor.diagnosis import values
 from tdtutor.diagnosis.scene import Scene
 from tdtutor.diagnosis.values import is_a, shape_of
 from tdtutor.diagnosis.wording import code, finding, key_code, keys_code, shape_words
-from tdtutor.layout.mismatches import shape_text
 from tdtutor.records import Finding, as_key
+from tdtutor.render.plain import shape_text
 
 
 def spec_construction(scene: Scene) -> Iterator[Finding]:

@@ -12,7 +12,7 @@ from tdtutor.diagnosis.conflicts import Conflict, pair_words, shape_in
 from tdtutor.diagnosis.operations import Operand, Operation
 from tdtutor.diagnosis.values import attribute, is_a, is_array, shape_of
 from tdtutor.diagnosis.wording import code, count, shape_words
-from tdtutor.layout.mismatches import shape_text
+from tdtutor.render.plain import shape_text
 
 
 def loss_targets(operation: Operation) -> Conflict | None:

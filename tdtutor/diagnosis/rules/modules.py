@@ -21,8 +21,8 @@ from tdtutor.diagnosis.wording import (
     listing,
     shape_words,
 )
-from tdtutor.layout.mismatches import shape_text
 from tdtutor.records import Finding, KeyPath, as_key
+from tdtutor.render.plain import shape_text
 
 # The role in `set_keys`, and the networks that may be meant to write it.
 _WRITERS = {

@@ -23,8 +23,8 @@ from tdtutor.diagnosis.wording import (
     listing,
     shape_words,
 )
-from tdtutor.layout.mismatches import shape_text
 from tdtutor.records import Finding, KeyPath, as_key
+from tdtutor.render.plain import shape_text
 
 _LAYOUT_WORDS = {"shape", "size", "dim", "ndim", "ndimension", "numel", "dtype", "device"}
 _LAYOUT_WORDS |= {"batch_size", "batch_dims", "is_floating_point"}

@@ -17,7 +17,7 @@ from tdtutor.diagnosis.operations import Operand, Operation
 from tdtutor.diagnosis.stand_ins import indexed_shape
 from tdtutor.diagnosis.values import attribute, is_a, is_array, shape_of
 from tdtutor.diagnosis.wording import code, count, shape_words
-from tdtutor.layout.mismatches import shape_text
+from tdtutor.render.plain import shape_text
 
 _ELEMENTWISE_NAMES = """
     add sub mul div truediv floordiv mod pow and or xor eq ne lt le gt ge where maximum minimum max

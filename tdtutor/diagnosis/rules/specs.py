@@ -13,8 +13,8 @@ from tdtutor.diagnosis.scene import Frame, Scene
 from tdtutor.diagnosis.values import UNKNOWN, dtype_of, is_a, is_array, shape_of, state_of
 from tdtutor.diagnosis.wording import code, finding, key_code, keys_code
 from tdtutor.layout.describing import lineup_of
-from tdtutor.layout.mismatches import shape_text
 from tdtutor.records import Finding, KeyPath, as_key
+from tdtutor.render.plain import shape_text
 
 _CHECKERS = ("check_env_specs", "check_env", "assert_is_in")
 _SPEC_GROUPS = ("observation", "reward", "done", "action", "state")

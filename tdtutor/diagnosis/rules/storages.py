@@ -10,8 +10,8 @@ from tdtutor.diagnosis.scene import Frame, Scene
 from tdtutor.diagnosis.values import is_array, shape_of, state_of
 from tdtutor.diagnosis.wording import code, count, finding, key_code, keys_code, shape_words
 from tdtutor.layout.describing import lineup_of
-from tdtutor.layout.mismatches import shape_text
 from tdtutor.records import Finding, KeyPath, as_key
+from tdtutor.render.plain import shape_text
 
 _FIXED = "The first write set the storage's layout."
 

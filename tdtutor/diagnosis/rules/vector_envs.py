@@ -12,8 +12,8 @@ from tdtutor.diagnosis.scene import Frame, Scene
 from tdtutor.diagnosis.values import is_a, shape_of, state_of
 from tdtutor.diagnosis.wording import code, count, finding, key_code, shape_words
 from tdtutor.layout.describing import lineup_of
-from tdtutor.layout.mismatches import shape_text
 from tdtutor.records import Finding, as_key
+from tdtutor.render.plain import shape_text
 
 
 def unlike_sub_envs(scene: Scene) -> Iterator[Finding]:
