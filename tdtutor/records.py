@@ -80,6 +80,15 @@ class SourceLine:
     number: int
     function: str  # empty at the top level
     text: str
+    note: str = ""  # in an origin or a trail, what the line made, such as "[16, 1] float32"
+
+
+@dataclass(frozen=True, slots=True)
+class LessonLink:
+    """A lesson's title, and its notebook's path from the working folder if it is in reach."""
+
+    title: str
+    path: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,6 +105,10 @@ class Finding:
     line: SourceLine | None = None
     picture: Picture | None = None
     step: int | None = None  # set by check_env
+    rule: str = ""  # "family/name"; a course's manifest maps it to a lesson
+    origin: SourceLine | None = None  # the line most likely at fault
+    trail: tuple[SourceLine, ...] = ()  # up to four that carried the fault, the likeliest first
+    link: LessonLink | None = None
 
 
 def as_key(path: KeyPath) -> str | KeyPath | None:

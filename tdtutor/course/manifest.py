@@ -6,21 +6,21 @@ import tomllib
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any, NoReturn
 
 from tdtutor.course.files import decode
 from tdtutor.errors import UserError
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "course.toml"
 START_PAGE = "00_start_here.ipynb"
 KINDS = ("reproduced", "re-enacted")
 ID = re.compile(r"[^\W_][\w-]{0,63}")
 ID_RULE = "must be up to 64 letters, digits, _ or -, and start with a letter or a digit"
 
-_COURSE_FIELDS = ("format", "id", "title", "start", "pages", "short_path", "lessons")
-_LESSON_FIELDS = ("id", "title", "minutes", "source", "kind", "notebook", "needs", "exercises")
+_COURSE_FIELDS = ("format", "id", "title", "start", "pages", "short_path", "paths", "lessons")
 _TYPE_NAMES = {str: "text in quotes", int: "a whole number", list: "a list in [brackets]"}
 
 
@@ -34,6 +34,16 @@ class Lesson:
     notebook: str
     needs: tuple[str, ...]
     exercises: tuple[str, ...]
+    part: str = ""  # the heading that it stands under
+    rules: tuple[str, ...] = ()  # the rules whose findings it teaches; * matches anything
+
+
+@dataclass(frozen=True)
+class LessonPath:
+    """A choice of lessons for one kind of reader."""
+
+    title: str
+    lessons: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -45,6 +55,7 @@ class Course:
     pages: tuple[str, ...]  # notebooks that are not lessons
     short_path: tuple[str, ...]
     lessons: tuple[Lesson, ...]
+    paths: tuple[LessonPath, ...] = ()
 
     @property
     def notebooks(self) -> tuple[str, ...]:
@@ -67,6 +78,14 @@ class Course:
 
     def lesson_in(self, notebook: str) -> Lesson | None:
         return next((lesson for lesson in self.lessons if lesson.notebook == notebook), None)
+
+    def lessons_for(self, rule: str) -> list[Lesson]:
+        """The lessons that teach a rule's findings, in course order."""
+        return [
+            lesson
+            for lesson in self.lessons
+            if any(fnmatchcase(rule, pattern) for pattern in lesson.rules)
+        ]
 
     def exercise_file(self, exercise_id: str) -> Path:
         return self.folder / "exercises" / f"{exercise_id}.py"
@@ -94,15 +113,13 @@ def load_course(folder: Path) -> Course:
         folder = folder.parent
     top = _Table(_read(folder / MANIFEST), folder, "")
     version = top.get("format", int)
-    if version != FORMAT:
+    if not 1 <= version <= FORMAT:
         advice = "Upgrade tdtutor" if version > FORMAT else f"Write format = {FORMAT}"
-        top.refuse("format", f"is {version}, but this tdtutor reads format {FORMAT}. {advice}")
+        top.refuse("format", f"is {version}, but this tdtutor reads up to {FORMAT}. {advice}")
     top.allow_only(_COURSE_FIELDS)
     lessons: list[Lesson] = []
-    for number, fields in enumerate(top.get("lessons", list), 1):
-        if not isinstance(fields, dict):
-            top.refuse("lessons", "must be written as [[lessons]] tables")
-        lessons.append(_lesson(_Table(fields, folder, f"lesson {number}, "), number, lessons))
+    for number, table in enumerate(top.tables("lessons"), 1):
+        lessons.append(_lesson(table, number, lessons))
     if not lessons:
         top.refuse("lessons", "is empty. Add a [[lessons]] table")
     course = Course(
@@ -113,6 +130,7 @@ def load_course(folder: Path) -> Course:
         pages=tuple(top.notebook("pages", page) for page in top.texts("pages", [])),
         short_path=top.lesson_ids("short_path", lessons, "a lesson of this course"),
         lessons=tuple(lessons),
+        paths=tuple(_path(table, lessons) for table in top.tables("paths", [])),
     )
     if len(set(course.notebooks)) < len(course.notebooks):
         top.refuse("start", "or `pages` names a notebook that is listed elsewhere. List it once")
@@ -141,9 +159,10 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _lesson(table: "_Table", number: int, earlier: list[Lesson]) -> Lesson:
-    table.allow_only(_LESSON_FIELDS)
+    table.allow_only(tuple(Lesson.__annotations__))
     lesson_id = table.identifier("id", table.get("id", str))
     default_notebook = f"{number:02}_{lesson_id}.ipynb"
+    last_part = earlier[-1].part if earlier else ""
     lesson = Lesson(
         id=lesson_id,
         title=table.get("title", str),
@@ -155,6 +174,9 @@ def _lesson(table: "_Table", number: int, earlier: list[Lesson]) -> Lesson:
         exercises=tuple(
             table.identifier("exercises", name) for name in table.texts("exercises", [lesson_id])
         ),
+        # A part runs on until a lesson names the next one.
+        part=table.get("part", str) if "part" in table.fields else last_part,
+        rules=tuple(table.texts("rules", [])),
     )
     if lesson.minutes < 1:
         table.refuse("minutes", "must be 1 or more")
@@ -172,6 +194,14 @@ def _lesson(table: "_Table", number: int, earlier: list[Lesson]) -> Lesson:
         if set(other.exercises) & set(lesson.exercises):
             table.refuse("exercises", f"repeats one of {other.id!r}. Give each lesson its own")
     return lesson
+
+
+def _path(table: "_Table", lessons: list[Lesson]) -> LessonPath:
+    table.allow_only(("title", "lessons"))
+    table.get("lessons", list)
+    return LessonPath(
+        table.get("title", str), table.lesson_ids("lessons", lessons, "a lesson of this course")
+    )
 
 
 @dataclass(frozen=True)
@@ -200,6 +230,15 @@ class _Table:
         if isinstance(value, str) and not value.strip():
             self.refuse(field, "is empty. Fill it in")
         return _tidy(value) if isinstance(value, str) else value
+
+    def tables(self, field: str, default: list[Any] | None = None) -> list["_Table"]:
+        values = self.get(field, list, default)
+        if not all(isinstance(value, dict) for value in values):
+            self.refuse(field, f"must be written as [[{field}]] tables")
+        return [
+            _Table(fields, self.folder, f"{field.removesuffix('s')} {number}, ")
+            for number, fields in enumerate(values, 1)
+        ]
 
     def texts(self, field: str, default: list[str]) -> list[str]:
         values = self.get(field, list, default)

@@ -53,7 +53,7 @@ def test_it_loads_the_same_however_it_was_saved(tmp_path, data):
         ("minutes = 10", "minutes = 10 min", "'minutes = 10 min'"),
         ("minutes = 10", 'minutes = 10\nneeds = ["lot"]', "field `needs` names 'lot'"),
         ('"reproduced"', '"reenacted"', "Did you mean 're-enacted'?"),
-        ("format = 1", "format = 2", "Upgrade tdtutor"),
+        ("format = 1", "format = 3", "Upgrade tdtutor"),
         ('id = "lot"', 'id = "../lot"', "field `id`"),
         ("les leçons/", "../", "leaves the course folder"),
         ("les leçons/", "/etc/", "leaves the course folder"),
