@@ -34,7 +34,7 @@ def diagnose(error: BaseException | None = None) -> Findings:
         )
     found: list[Finding] = []
     with suppress(Exception), _leaving_no_trace():
-        found = _findings(error)
+        found = _with_origins(error)
     return Findings(found, nothing=f"No diagnosis: no rule explains this {type_name(error)}.")
 
 
@@ -43,6 +43,27 @@ def _latest_error() -> BaseException | None:
         if error is not None:
             return error
     return None
+
+
+def _with_origins(error: BaseException) -> list[Finding]:
+    from tdtutor.diagnosis.joins import joins_of, lined_up
+    from tdtutor.diagnosis.origins import with_origins
+    from tdtutor.diagnosis.rules.operands import conflict_in
+    from tdtutor.diagnosis.scene import scenes_of
+    from tdtutor.diagnosis.suspects import Suspects
+    from tdtutor.diagnosis.values import lookup
+
+    suspects = Suspects()
+    for scene in scenes_of(error)[:1]:
+        with suppress(Exception):
+            if conflict := conflict_in(scene):
+                held = tuple(each.value for each in conflict.operands)
+                suspects = Suspects(held, conflict.aspect, conflict.sizes)
+            for join in joins_of(scene):
+                for odd in lined_up(scene, join)[1][:1]:
+                    pair = (lookup(join.entries[at], odd.path) for at in (odd.entry, odd.reference))
+                    suspects = Suspects(tuple(pair), odd.aspect, is_ranked=odd.has_majority)
+    return with_origins(error, _findings(error), suspects)
 
 
 def _findings(error: BaseException) -> list[Finding]:
