@@ -1,9 +1,11 @@
+"""The results of `tdtutor author check`, for a CI system."""
+
 from collections.abc import Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
 from tdtutor.authoring.problems import Result
-from tdtutor.course.files import write_whole
+from tdtutor.course.files import write_through
 from tdtutor.render.markup import printable
 
 
@@ -13,10 +15,15 @@ def write_junit(path: Path, results: Sequence[Result]) -> None:
     root = ElementTree.Element("testsuites", counts)
     suite = ElementTree.SubElement(root, "testsuite", counts, name="tdtutor author check")
     for result in results:
-        names = {"classname": printable(result.file), "name": printable(result.name)}
+        names = {"classname": _xml_text(result.file), "name": _xml_text(result.name)}
         case = ElementTree.SubElement(suite, "testcase", names, time=f"{result.seconds:.2f}")
         if result.problems:
-            details = printable("\n".join(problem.text() for problem in result.problems))
+            details = _xml_text("\n".join(problem.text() for problem in result.problems))
             headline, kind = details.partition("\n")[0], result.problems[0].kind
             ElementTree.SubElement(case, "failure", message=headline, type=kind).text = details
-    write_whole(path, ElementTree.tostring(root, encoding="utf-8", xml_declaration=True))
+    write_through(path, ElementTree.tostring(root, encoding="utf-8", xml_declaration=True))
+
+
+def _xml_text(raw: str) -> str:
+    """Spell out what XML cannot hold: control characters, U+FFFE and U+FFFF."""
+    return printable(raw).replace("\ufffe", r"\ufffe").replace("\uffff", r"\uffff")

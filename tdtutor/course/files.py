@@ -1,28 +1,66 @@
 """Reading text as people save it, and writing files so that a kill leaves none half-written."""
 
-import codecs
+import io
 import os
+import shutil
+import tokenize
 import uuid
+import warnings
+from json import detect_encoding
 from pathlib import Path
 
-_MARKS = (
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+from tdtutor.errors import UserError
 
 
-def decode(data: bytes, errors: str = "strict") -> str:
-    """UTF-8, or what a byte order mark says, with any line ending."""
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8")
-    return data.decode(encoding, errors).replace("\r\n", "\n").replace("\r", "\n")
+def decode(data: bytes, errors: str = "strict", encoding: str | None = None) -> str:
+    """The text, with Unix line endings. With no `encoding`, it is UTF-8, UTF-16 or UTF-32."""
+    return io.TextIOWrapper(io.BytesIO(data), encoding or detect_encoding(data), errors).read()
+
+
+def encoding_name(name: str) -> str:
+    """Checks the value of an `--encoding` flag."""
+    try:
+        "a".encode(name).decode(name, "replace")
+    except (LookupError, ValueError):
+        raise UserError(
+            f"{name!r} is not an encoding that Python knows. Try cp1252, cp1251, gbk or shift_jis."
+        ) from None
+    return name
+
+
+def read_source(path: Path) -> str:
+    """A Python file's text, in the encoding that its coding line gives, if it has one."""
+    data = path.read_bytes()
+    try:
+        declared, _ = tokenize.detect_encoding(
+            io.BytesIO(decode(data, "replace").encode()).readline
+        )
+    except SyntaxError as error:
+        raise UserError(f"{path}: {error}. Correct its coding line.") from None
+    source = decode(data, "replace", None if declared == "utf-8" else declared)
+    if "\ufffd" in source:
+        advice = "Save it as UTF-8, or name its encoding on the first line: # coding: cp1252"
+        warnings.warn(f"{path.name} is not valid {declared}. {advice}", stacklevel=2)
+    return source
 
 
 def write_whole(path: Path, data: bytes) -> None:
+    """Replace the file in one step, keeping its permissions."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.draft")
     try:
-        draft.write_bytes(data)
+        with draft.open("wb") as file:
+            if path.is_file():
+                shutil.copymode(path, draft)
+            file.write(data)
         os.replace(draft, path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_through(path: Path, data: bytes) -> None:
+    """Write to a path that the user named, which may be a link, a pipe or a device."""
+    if path.exists() and not path.is_file():
+        path.write_bytes(data)
+    else:
+        write_whole(path.resolve(), data)

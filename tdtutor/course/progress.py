@@ -3,7 +3,6 @@
 Every line names its format, course and learner, so that a damaged line costs only itself.
 """
 
-import codecs
 import json
 import os
 import uuid
@@ -12,15 +11,15 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from tdtutor.course.files import decode
+from tdtutor.course.files import decode, detect_encoding
 
 FORMAT = 1
 PROGRESS = "progress.jsonl"
 
 Event = dict[str, Any]
 
-# Windows tools may save the file again as UTF-16, and what follows must then match.
-_WIDE_ENCODINGS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+# Only a byte order mark tells the encoding: zeros in a damaged first line would pass for UTF-16.
+_MARK_LENGTH = 3
 _COMMON = {"id": str, "time": str, "workspace": str, "course": str, "learner": str}
 _FIELDS: dict[str, dict[str, type]] = {
     "start": {"lessons": list},
@@ -28,6 +27,7 @@ _FIELDS: dict[str, dict[str, type]] = {
     "hint": {"lesson": str, "exercise": str, "number": int},
     "solution": {"lesson": str, "exercise": str},
     "predict": {"lesson": str, "question": str, "correct": bool},
+    "drill": {"drill": str, "kind": str},
 }
 
 
@@ -36,11 +36,17 @@ class Log:
     events: list[Event] = field(default_factory=list)
     damaged: int = 0
     newer: int = 0  # lines in a format later than ours
+    garbled: int = 0  # events that were read, but hold bytes of another encoding
 
     def trouble(self) -> str:
         damaged = f"{self.damaged} damaged line(s) skipped" * bool(self.damaged)
         newer = f"{self.newer} line(s) in a newer format skipped; upgrade tdtutor to read them"
-        return "; ".join(filter(None, [damaged, newer * bool(self.newer)]))
+        garbled = (
+            f"{self.garbled} line(s) in an encoding other than UTF-8, so some letters show as "
+            "\ufffd; save the file as UTF-8, or give `tdtutor report` its --encoding"
+        )
+        parts = [damaged, newer * bool(self.newer), garbled * bool(self.garbled)]
+        return "; ".join(filter(None, parts))
 
 
 @dataclass
@@ -85,7 +91,10 @@ def append_event(path: Path, **fields: Any) -> None:
     # Windows does not make appends atomic. The system frees the lock of a killed process.
     with FileLock(path.with_name(f".{path.name}.lock"), timeout=10), path.open("a+b") as file:
         file.seek(0)
-        encoding = _WIDE_ENCODINGS.get(file.read(2), "utf-8")
+        # Windows tools may save the file again as UTF-16, and what follows must then match.
+        start = file.read(_MARK_LENGTH)
+        is_wide = detect_encoding(start) == "utf-16"
+        encoding = ("utf-16-le" if start[0] > start[1] else "utf-16-be") if is_wide else "utf-8"
         newline = "\n".encode(encoding)
         if size := file.seek(0, os.SEEK_END):
             file.seek(max(size - len(newline), 0))
@@ -94,13 +103,14 @@ def append_event(path: Path, **fields: Any) -> None:
         file.write(line.encode(encoding, errors="replace"))
 
 
-def read_log(path: Path) -> Log:
+def read_log(path: Path, encoding: str = "utf-8") -> Log:
     log = Log()
     try:
-        text = decode(path.read_bytes(), errors="replace")
+        data = path.read_bytes()
     except FileNotFoundError:
         return log
-    for line in text.split("\n"):
+    marked = detect_encoding(data[:_MARK_LENGTH])
+    for line in decode(data, "replace", encoding if marked == "utf-8" else marked).split("\n"):
         if not line.strip():
             continue
         try:
@@ -113,6 +123,7 @@ def read_log(path: Path) -> Log:
             log.newer += 1
         elif _is_whole(event):
             log.events.append(event)
+            log.garbled += "\ufffd" in line
         else:
             log.damaged += 1
     return log
@@ -130,7 +141,7 @@ def standings(events: list[Event], outline: dict[str, list[str]]) -> dict[str, S
     """`outline` gives each lesson's exercises. Events of other lessons are kept too."""
     lessons = {lesson: Standing(set(exercises)) for lesson, exercises in outline.items()}
     for event in {event["id"]: event for event in events}.values():
-        if event["event"] == "start":
+        if event["event"] in ("start", "drill"):
             continue
         standing = lessons.setdefault(event["lesson"], Standing())
         if event["event"] == "predict":
