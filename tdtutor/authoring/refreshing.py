@@ -13,9 +13,10 @@ from nbclient.exceptions import CellExecutionError, CellTimeoutError, DeadKernel
 
 from tdtutor.authoring import kernels
 from tdtutor.authoring.generated import generated_text
+from tdtutor.authoring.predictions import hide_answer
 from tdtutor.authoring.problems import cell_name
 from tdtutor.course import notebooks
-from tdtutor.course.files import write_whole
+from tdtutor.course.files import write_through
 from tdtutor.course.manifest import Course
 from tdtutor.course.notebooks import Cell, Notebook
 from tdtutor.course.versions import installed_versions
@@ -31,6 +32,8 @@ def refresh_notebook(course: Course, name: str) -> bool:
     stored = notebooks.read_notebook(path)
     notebook: Any = nbformat.reads(json.dumps(notebooks.without_outputs(stored)), as_version=4)
     _write_generated(notebook, course, name)
+    for cell in filter(notebooks.asks_prediction, notebook.cells):
+        hide_answer(cell)
     try:
         if notebooks.code_cells(notebook):
             kernels.execute(notebook, path.parent)
@@ -43,15 +46,18 @@ def refresh_notebook(course: Course, name: str) -> bool:
                 "raised nothing. If a library has fixed the bug, re-enact it; or remove the tag."
             )
         _normalise(cell, course.folder)
-    notebook.metadata = {
+    kept = {key: value for key, value in stored["metadata"].items() if key != "widgets"}
+    notebook.metadata = kept | {
         "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
         "language_info": {"name": "python", "pygments_lexer": "ipython3"},
-        "tdtutor": {"versions": installed_versions()},
+        "tdtutor": kept.get("tdtutor", {}) | {"versions": installed_versions()},
     }
     data = (nbformat.writes(nbformat.from_dict(notebook)) + "\n").encode()
+    if notebooks.read_notebook(path) != stored:
+        raise UserError(f"{name} was saved while it ran, and is left as saved. Refresh it again.")
     if data == path.read_bytes():
         return False
-    write_whole(path, data)
+    write_through(path, data)
     return True
 
 
@@ -62,7 +68,7 @@ def regenerate(course: Course, name: str) -> bool:
     _write_generated(notebook, course, name)
     changed = notebooks.writing_digest(notebook) != before
     if changed:
-        write_whole(course.folder / name, notebooks.notebook_bytes(notebook))
+        write_through(course.folder / name, notebooks.notebook_bytes(notebook))
     return changed
 
 
@@ -89,8 +95,6 @@ def _stopped_at(notebook: Notebook, error: Exception) -> str:
 def _normalise(cell: Cell, folder: Path) -> None:
     for key in _LEFT_BY_RUNNING:
         cell["metadata"].pop(key, None)
-    if notebooks.asks_prediction(cell):
-        cell["metadata"]["jupyter"] = {"source_hidden": True}  # the source holds the answer
     if cell["cell_type"] != "code":
         return
     outputs: list[dict[str, Any]] = []

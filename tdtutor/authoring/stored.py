@@ -13,6 +13,7 @@ from nbval.plugin import find_comment_markers, find_metadata_tags
 
 from tdtutor.authoring.generated import generated_text, symptom_rows
 from tdtutor.authoring.links import broken_links
+from tdtutor.authoring.predictions import giveaway
 from tdtutor.authoring.problems import Problem, cell_name
 from tdtutor.authoring.refreshing import errors_of
 from tdtutor.course.manifest import Course, Lesson
@@ -58,6 +59,8 @@ def _cell_problems(course: Course, name: str, cell: Cell) -> Iterator[tuple[str,
             yield "stale-page", f"This generated cell no longer matches the course. {REFRESH}"
     if cell["cell_type"] != "code" or not source.strip():
         return
+    if reason := giveaway(cell):
+        yield "spoiler", f"The prediction gives itself away: {reason}. {REFRESH}"
     markers = dict([*find_metadata_tags(cell["metadata"]), *find_comment_markers(source)])
     if markers.get("skip"):
         yield "never-run", "It is marked to be skipped, so it is never run. Remove the marker."

@@ -14,6 +14,7 @@ Notebook = dict[str, Any]
 Cell = dict[str, Any]
 
 WIDGET_MIME_PREFIX = "application/vnd.jupyter.widget-"
+PAUSE = "pause"  # the tag of a cell that asks; what follows it is hidden until it is answered
 
 
 def read_notebook(path: Path) -> Notebook:
@@ -64,18 +65,24 @@ def writing_digest(notebook: Notebook) -> str:
     return hashlib.sha256(json.dumps(written, sort_keys=True).encode()).hexdigest()
 
 
-def first_arguments(cell: Cell, function: str) -> Iterator[str]:
-    """The literal first argument of each call of tdtutor's `function`; "" for a non-literal."""
+def calls_of(cell: Cell, function: str) -> Iterator[ast.Call]:
+    """Each call of tdtutor's `function` in a cell."""
     lines = text_of(cell["source"]).splitlines() if cell["cell_type"] == "code" else []
     try:
-        tree = ast.parse("\n".join(line for line in lines if not line.startswith(("%", "!"))))
+        tree = ast.parse("\n".join("" if line.startswith(("%", "!")) else line for line in lines))
     except (SyntaxError, ValueError):
         return
     spellings = (function, f"tdtutor.{function}")
     for call in ast.walk(tree):
         if isinstance(call, ast.Call) and ast.unparse(call.func) in spellings:
-            first = call.args[0] if call.args else None
-            yield str(first.value) if isinstance(first, ast.Constant) else ""
+            yield call
+
+
+def first_arguments(cell: Cell, function: str) -> Iterator[str]:
+    """The literal first argument of each call of tdtutor's `function`; "" for a non-literal."""
+    for call in calls_of(cell, function):
+        first = call.args[0] if call.args else None
+        yield str(first.value) if isinstance(first, ast.Constant) else ""
 
 
 def asks_prediction(cell: Cell) -> bool:
