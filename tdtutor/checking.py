@@ -1,4 +1,4 @@
-"""What an exercise's `check` is written with: `case`, `same` and `unchanged`."""
+"""What an exercise's `check` is written with: `case`, `same`, `unchanged` and `hints`."""
 
 import copy
 import math
@@ -9,16 +9,19 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from tdtutor.layout.describing import family_of, layout_of
-from tdtutor.layout.summaries import bounded, summary_of
-from tdtutor.records import Layout
+from tdtutor.layout.describing import family_of
+from tdtutor.layout.summaries import bounded, literal_of
+from tdtutor.render.outcomes import without_digests
 from tdtutor.render.plain import shape_text
 
 TOLERANCE = 1e-5
 
 
 class WrongAnswer(AssertionError):
-    """Raised by a check. The message is for the learner."""
+    """Raise it in a check to refuse an answer. The learner reads the message, with no traceback.
+
+    `same` and `unchanged` raise it, so a check can catch it and say something more helpful.
+    """
 
 
 @dataclass
@@ -27,7 +30,8 @@ class Trial:
 
     passed: int = 0
     label: str = ""
-    inputs: Layout | None = None
+    inputs: tuple[tuple[str, str], ...] = ()
+    hints: tuple[str, ...] = ()
 
 
 current_trial: ContextVar[Trial] = ContextVar("trial")
@@ -37,10 +41,21 @@ current_trial: ContextVar[Trial] = ContextVar("trial")
 def case(label: str, /, **inputs: object) -> Iterator[None]:
     """Name the input being tried. A failure inside is shown with the label and `inputs`."""
     trial = current_trial.get(Trial())
-    trial.label, trial.inputs = label, layout_of(inputs) if inputs else None
+    # Before the answer runs, since it may change them.
+    trial.inputs = tuple((name, _shown(value)) for name, value in inputs.items())
+    trial.label = label
     yield
     trial.passed += 1
-    trial.label, trial.inputs = "", None
+    trial.label, trial.inputs = "", ()
+
+
+@contextmanager
+def hints(first: str, /, *later: str) -> Iterator[None]:
+    """If the code inside fails, the learner gets these hints in place of the file's `HINTS`."""
+    trial = current_trial.get(Trial())
+    outer, trial.hints = trial.hints, (first, *later)
+    yield
+    trial.hints = outer
 
 
 @contextmanager
@@ -140,8 +155,12 @@ def _same_numbers(actual: Any, expected: Any, name: str, tolerance: float) -> No
     raise _other_values(f"{name}{list(at)}", got[at].item(), wanted[at].item())
 
 
+def _shown(value: object) -> str:
+    return without_digests(literal_of(value))
+
+
 def _other_values(name: str, actual: object, expected: object) -> WrongAnswer:
-    got, wanted = (summary_of([value])[1:-1].strip() for value in (actual, expected))
+    got, wanted = _shown(actual), _shown(expected)
     if got == wanted:  # they differ past the digits that a summary keeps
         got, wanted = bounded(repr(actual)), bounded(repr(expected))
     return WrongAnswer(f"`{name}` has the wrong values.\nyours:    {got}\nexpected: {wanted}")

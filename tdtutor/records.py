@@ -1,6 +1,6 @@
 """Plain descriptions of data and of what is wrong with it. None keeps a tensor or a frame."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 KeyPath = tuple[str, ...]
@@ -120,7 +120,7 @@ def as_key(path: KeyPath) -> str | KeyPath | None:
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    """How one run of the user's code ended. "wrong" is a failed assertion."""
+    """How one run of the user's code ended. "wrong" is a failed assertion, a NaN or a finding."""
 
     status: Literal["ok", "wrong", "error"]
     text: str  # the result, or the error
@@ -129,6 +129,10 @@ class Outcome:
     picture: Picture | None = None
     finding: Finding | None = None
     figures: tuple[bytes, ...] = ()  # PNG
+    display: str = ""  # the HTML of a tdtutor display that the run returned
+    has_nan: bool = False
+    # What each line of the variant made, by its index. Outcomes that differ only here are alike.
+    shapes: tuple[tuple[int, str], ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,7 +142,8 @@ class Grade:
     outcome: Outcome
     cases_passed: int
     failed_case: str
-    inputs: Layout | None  # of the failed case
+    inputs: tuple[tuple[str, str], ...]  # of the failed case: each name, and its value as text
+    hints: tuple[str, ...]  # written for this failure, in place of the exercise's own
 
     @property
     def passed(self) -> bool:

@@ -3,26 +3,32 @@
 import copy
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sized
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Mapping
 from itertools import islice, product
 from typing import Any
 
 from tdtutor.course.sources import source_of
 from tdtutor.errors import UserError
-from tdtutor.layout.summaries import summary_of
+from tdtutor.layout.summaries import literal_of, summary_of
 from tdtutor.lesson import notebook_io
+from tdtutor.lesson.definitions import (
+    definitions_behind,
+    edited_version,
+    outdated_names,
+    with_latest_edits,
+)
 from tdtutor.lesson.running import failure, run
 from tdtutor.records import Outcome
 from tdtutor.render.comparisons import (
     Board,
-    Setting,
     State,
     comparison_html,
     comparison_text,
-    state_html,
+    edit_notes,
+    edited_since_note,
 )
 from tdtutor.render.markup import clip
+from tdtutor.render.outcomes import without_digests
 from tdtutor.render.view import View
 
 MOST_STATES_UP_FRONT = 64
@@ -34,8 +40,9 @@ def compare(
 ) -> "Comparison":
     """Call `driver(variant, **knob_values)` for every variant at every value of every knob.
 
-    The driver returns what should be shown, and marks a silently wrong result by failing an
-    assertion. Each run is seeded alike. The first 64 states run at once, the rest on demand.
+    The driver returns what should be shown. A state is wrong if the driver fails an assertion, or
+    returns NaN or a display with findings. Each run is seeded alike. The first 64 states run at
+    once, the rest on demand.
     """
     comparison = Comparison(driver, variants, knobs)
     try:
@@ -51,14 +58,20 @@ class Comparison(View):
         self, driver: Callable[..., object], variants: Mapping[str, Any], knobs: Mapping[str, Any]
     ) -> None:
         _check_call(driver, variants, knobs)
+        given = {str(name): variant for name, variant in variants.items()}
         self._driver = driver
-        self._variants = {str(name): variant for name, variant in variants.items()}
+        self._variants = with_latest_edits(given)
         self._knobs = {name: _values_of(name, values) for name, values in knobs.items()}
+        used = definitions_behind([driver, *self._variants.values(), *self._knobs.values()])
+        self._up_to_date = [each for each in used if edited_version(each) is None]
+        swapped = [name for name in given if self._variants[name] is not given[name]]
         self._outcomes: dict[State, Outcome] = {}
         self._board = Board(
             {name: _source_text(variant) for name, variant in self._variants.items()},
             {name: _labels(values) for name, values in self._knobs.items()},
             self._outcomes,
+            notes=edit_notes(swapped, outdated_names(used, self._variants.values())),
+            is_lesson=notebook_io.in_lesson(),
         )
 
     def run_up_front(self) -> None:
@@ -86,6 +99,11 @@ class Comparison(View):
             setting.append(summaries.index(wanted))
         return self._run((variant, tuple(setting)))
 
+    def outcomes(self) -> dict[tuple[str, str], Outcome]:
+        """Every state that has run, by its variant and its knobs, as in ("buggy", "rows=8")."""
+        runs = self._outcomes.items()
+        return {(name, self._board.describe(setting)): each for (name, setting), each in runs}
+
     def __repr__(self) -> str:
         return comparison_text(self._board)
 
@@ -94,24 +112,15 @@ class Comparison(View):
 
     def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, Any]:
         from tdtutor.lesson import widgets
+        from tdtutor.lesson.toggle import Toggle
 
-        # Open on the first variant's failure, since that is what the others are meant to mend.
-        variant = next(iter(self._variants))
-        failures = (s for s, o in self._outcomes.items() if s[0] == variant and o.status != "ok")
-        first = next(failures, (variant, (0,) * len(self._knobs)))
-        html = state_html(self._board, first, "Not run yet. Pick another state, then this one.")
-        panel = widgets.comparison_panel(
-            list(self._variants), self._board.knobs, self._paint, first[1], html
-        )
-        return super()._repr_mimebundle_() | widgets.view_of(panel)
+        toggle = Toggle(self._board, self._run, self._edit_warning)
+        notebook_io.after_each_cell(toggle.warn_of_edits)
+        return super()._repr_mimebundle_() | widgets.view_of(toggle.panel)
 
-    def _paint(self, variant: str, setting: Setting, put: Callable[[str], None]) -> None:
-        state = (variant, setting)
-        if state not in self._outcomes:
-            put(state_html(self._board, state, "Running… Interrupt the kernel to stop."))
-            with suppress(KeyboardInterrupt):
-                self._run(state)
-        put(state_html(self._board, state, "Interrupted. Pick it again to retry."))
+    def _edit_warning(self) -> str:
+        names = outdated_names(self._up_to_date, ())
+        return edited_since_note(names) if names else ""
 
     def _run(self, state: State) -> Outcome:
         if state not in self._outcomes:
@@ -150,7 +159,7 @@ def _values_of(knob: str, values: Any) -> tuple[Any, ...]:
         values = sorted(values, key=summary_of)
     taken = tuple(islice(values, MOST_KNOB_VALUES + 1))
     if not 0 < len(taken) <= MOST_KNOB_VALUES:
-        size = len(values) if isinstance(values, Sized) else "too many" if taken else 0
+        size = f"more than {MOST_KNOB_VALUES:,}" if taken else 0
         raise UserError(f"The knob {knob} has {size} values. Give it 1 to {MOST_KNOB_VALUES:,}.")
     return taken
 
@@ -158,7 +167,7 @@ def _values_of(knob: str, values: Any) -> tuple[Any, ...]:
 def _labels(values: tuple[Any, ...]) -> tuple[str, ...]:
     names = [getattr(v, "__name__", None) if callable(v) else None for v in values]
     labels = [
-        clip(" ".join((name or summary_of(value)).split()), 40) or "''"
+        clip(" ".join((name or without_digests(summary_of(value))).split()), 40) or "''"
         for name, value in zip(names, values, strict=True)
     ]
     if len(set(labels)) < len(labels):
@@ -179,8 +188,8 @@ def _own_copy(value: Any) -> Any:
 def _source_text(variant: Any) -> str:
     source = source_of(variant)
     if source and isinstance(variant, functools.partial):
-        bound = [summary_of([value])[1:-1] for value in variant.args]
-        bound += [f"{name}={summary_of([v])[1:-1]}" for name, v in variant.keywords.items()]
+        bound = [literal_of(value) for value in variant.args]
+        bound += [f"{name}={literal_of(v)}" for name, v in variant.keywords.items()]
         return f"# with {', '.join(bound)}\n{source}"
     if inspect.isroutine(variant) or inspect.isclass(variant):
         return source or f"# the source of {variant.__name__} is not available"

@@ -1,19 +1,30 @@
 """`exercise`: check a learner's answer, with stepped hints and a solution."""
 
-from collections import Counter
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
+from tdtutor.course import notebooks
 from tdtutor.course.current import current_course, current_workspace, record
 from tdtutor.course.manifest import suggestion
-from tdtutor.course.sources import fingerprints, source_of
+from tdtutor.course.sources import fingerprints
 from tdtutor.errors import UserError
+from tdtutor.lesson.definitions import definitions_behind, fingerprint_of
 from tdtutor.lesson.grading import grade, load_definition
-from tdtutor.records import Grade
 from tdtutor.render import lessons
 from tdtutor.render.view import View
 
+
+@dataclass
+class _History:
+    answer: Any = None  # the last that was checked
+    fitting_hints: tuple[str, ...] = ()  # written for the way that it failed
+    hints_given: set[str] = field(default_factory=set)
+
+
 # For the kernel's life, so that running the exercise's cell again does not start the hints over.
-_hints_given: Counter[str] = Counter()
+_histories: defaultdict[str, _History] = defaultdict(_History)
 
 # Whether the first answer checked in this kernel passed; `tdtutor author check` reads it.
 first_results: dict[str, bool] = {}
@@ -34,6 +45,7 @@ class Exercise:
             )
         self.id = id
         self._lesson = owners[id].id
+        self._notebook = course.folder / owners[id].notebook
         self._definition = load_definition(course.exercise_file(id))
         self._workspace = current_workspace()
 
@@ -46,16 +58,24 @@ class Exercise:
             )
         result = grade(self._definition, function)
         first_results.setdefault(self.id, result.passed)
-        is_attempt = result.passed or not self._is_starter(function)
-        warning = self._record("check", passed=result.passed) if is_attempt else ""
-        return Verdict(self, result, self._definition.debrief, warning)
+        _histories[self.id].answer, _histories[self.id].fitting_hints = function, result.hints
+        if result.passed:
+            warning = self._record("check", passed=True)
+            note = lessons.solved_note(result, self._definition.debrief, warning)
+            return Verdict(self, True, note)
+        is_starter = self._is_starter(function)
+        warning = "" if is_starter else self._record("check", passed=False)
+        return Verdict(self, False, lessons.Unsolved(result, is_starter, warning))
 
     def hint(self) -> lessons.Note:
-        """One hint more than last time."""
-        hints = self._definition.hints
-        _hints_given[self.id] = min(_hints_given[self.id] + 1, len(hints))
-        self._record("hint", number=_hints_given[self.id])
-        return lessons.hints_note(hints, _hints_given[self.id])
+        """One hint more than last time, from those that fit the last failure."""
+        history = _histories[self.id]
+        hints = history.fitting_hints or self._definition.hints
+        unread = (number for number, hint in enumerate(hints, 1) if hint not in history.hints_given)
+        shown = next(unread, len(hints))
+        history.hints_given.update(hints[:shown])
+        self._record("hint", number=len(history.hints_given))
+        return lessons.hints_note(hints, shown)
 
     def solution(self) -> lessons.Note:
         self._record("solution")
@@ -74,30 +94,36 @@ class Exercise:
 
     def _is_starter(self, function: Any) -> bool:
         """Run All checks the untouched starter, which is no attempt."""
-        mark = next(fingerprints(source_of(function) or ""), None)
-        return self._workspace is not None and mark in self._workspace.state().starters
+        # Work on an earlier exercise is no attempt at this one, though this one may call it.
+        others = [each.answer for id, each in _histories.items() if id != self.id]
+        helpers = definitions_behind([function], leaving_out=others)
+        return set(map(fingerprint_of, [function, *helpers])) <= self._starters()
+
+    def _starters(self) -> set[str]:
+        """Fingerprints of the definitions that the lesson came with."""
+        with suppress(UserError):
+            if self._workspace:
+                return set(self._workspace.state().starters)
+            cells = notebooks.code_cells(notebooks.read_notebook(self._notebook))
+            sources = (notebooks.text_of(cell["source"]) for cell in cells)
+            return {mark for source in sources for mark in fingerprints(source)}
+        return set()
 
 
 class Verdict(View):
-    def __init__(self, exercise: Exercise, result: Grade, debrief: str, warning: str) -> None:
-        self.passed = result.passed
+    def __init__(self, exercise: Exercise, passed: bool, message: View) -> None:
+        self.passed = passed
         self._exercise = exercise
-        self._result = result
-        self._warning = warning
-        self._solved = lessons.solved_note(result, debrief, warning)
+        self._message = message
 
     def __bool__(self) -> bool:
         return self.passed
 
     def __repr__(self) -> str:
-        if self.passed:
-            return repr(self._solved)
-        return lessons.unsolved_text(self._result, self._warning)
+        return repr(self._message)
 
     def html(self) -> str:
-        if self.passed:
-            return self._solved.html()
-        return lessons.unsolved_html(self._result, self._warning)
+        return self._message.html()
 
     def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, Any]:
         from tdtutor.lesson import widgets

@@ -5,11 +5,11 @@ import sys
 import types
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from importlib.util import decode_source
 from pathlib import Path
 from typing import Any
 
 from tdtutor.checking import Trial, current_trial
-from tdtutor.course.files import decode
 from tdtutor.course.sources import source_of
 from tdtutor.errors import UserError
 from tdtutor.lesson.running import failure, run
@@ -60,7 +60,7 @@ def grade(definition: Definition, answer: object) -> Grade:
         outcome = run(check, _failure)
     finally:
         current_trial.reset(token)
-    return Grade(outcome, trial.passed, trial.label, trial.inputs)
+    return Grade(outcome, trial.passed, trial.label, trial.inputs, trial.hints)
 
 
 def _failure(error: BaseException) -> Outcome:
@@ -79,7 +79,12 @@ def _execute(path: Path) -> dict[str, Any]:
     The "frozen" name marks its frames as library code, so that a failure points at the learner's
     line and never at the check's.
     """
-    source = decode(path.read_bytes(), errors="replace")
+    try:
+        source = decode_source(path.read_bytes())
+    except (SyntaxError, UnicodeError) as error:
+        raise UserError(
+            f"Python cannot read exercises/{path.name}: {error}. Save it as UTF-8."
+        ) from None
     filename = f"<frozen exercises/{path.name}>"
     linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
     module = types.ModuleType(f"tdtutor_exercise_{path.stem}")

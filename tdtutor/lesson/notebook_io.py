@@ -1,11 +1,15 @@
 """Showing things in whatever runs the code: JupyterLab, a notebook runner, or a terminal."""
 
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
+from tdtutor.course.manifest import enclosing_course, load_course
+from tdtutor.errors import UserError
 from tdtutor.render.view import View
 
 QUIET_SECONDS = 0.5
@@ -22,11 +26,35 @@ def has_audience() -> bool:
     return bool(running and running.get_parent().get("content", {}).get("allow_stdin"))
 
 
+def in_lesson() -> bool:
+    """Whether the code runs in a course's folder, and not in a learner's own notebook there."""
+    folder = enclosing_course(Path.cwd())
+    notebook = os.environ.get("JPY_SESSION_NAME", "") if has_audience() else ""
+    if folder is None or not notebook.endswith(".ipynb"):
+        return folder is not None
+    with suppress(UserError):
+        return Path(notebook).name in {Path(name).name for name in load_course(folder).notebooks}
+    return False
+
+
+def after_each_cell(is_done: Callable[[], bool]) -> None:
+    """Call `is_done` whenever a person has run a cell, until it returns true."""
+    if not has_audience():
+        return
+    events = kernel().shell.events
+
+    def callback(_result: object) -> None:
+        if is_done():
+            events.unregister("post_run_cell", callback)
+
+    events.register("post_run_cell", callback)
+
+
 def display_now(view: View) -> None:
     if kernel():
         sys.modules["IPython"].display.display(view)
     else:
-        print(repr(view))
+        print(view)
 
 
 @contextmanager

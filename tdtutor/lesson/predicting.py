@@ -9,6 +9,8 @@ from tdtutor.render import lessons, markup
 from tdtutor.render.view import View
 
 MOST_OPTIONS = 26
+# The export reads the answer from this part of the output, which no notebook viewer shows.
+PREDICTION_MIME = "application/vnd.tdtutor.prediction+json"
 
 
 def predict(
@@ -50,7 +52,7 @@ class Prediction(View):
         return lessons.question_text(self._question, self._options)
 
     def html(self) -> str:
-        return lessons.question_html(self._question, self._options, self._answer, self._why)
+        return lessons.question_html(self._question, self._options)
 
     def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, Any]:
         from tdtutor.lesson import widgets
@@ -60,11 +62,17 @@ class Prediction(View):
             {lessons.letter(at): markup.prose(option) for at, option in enumerate(self._options)},
             lambda index: self._choose(index).html(),
         )
-        return super()._repr_mimebundle_() | widgets.view_of(panel)
+        facts = {
+            "question": self._question,
+            "options": self._options,
+            "answer": self._answer,
+            "why": self._why,
+        }
+        return super()._repr_mimebundle_() | {PREDICTION_MIME: facts} | widgets.view_of(panel)
 
     def _choose(self, index: int) -> lessons.Note:
         warning = ""
         if self._workspace and (lesson := lesson_asking(self._question, self._workspace)):
             facts = {"lesson": lesson, "question": self._question, "correct": index == self._answer}
             warning = record(self._workspace, "predict", **facts)
-        return lessons.answer_note(index, self._answer, self._why, warning)
+        return lessons.reply(index, self._answer, self._why, warning)

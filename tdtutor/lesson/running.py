@@ -2,39 +2,34 @@
 
 import io
 import sys
-import warnings
 from collections.abc import Callable
-from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import replace
 
 from tdtutor.checks.seeding import seeded
 from tdtutor.diagnosis import diagnose
 from tdtutor.layout.describing import family_of, layout_of
-from tdtutor.layout.summaries import bounded, message_of, summary_of
+from tdtutor.layout.summaries import Summary, bounded, message_of
+from tdtutor.lesson.printing import transcribed
 from tdtutor.recording.frames import user_line
 from tdtutor.records import Outcome
 from tdtutor.render.outcomes import NO_MESSAGE
 from tdtutor.render.pictures import Drawing
+from tdtutor.render.view import View
+
+LONGEST_DISPLAY = 4000
 
 
 def run(call: Callable[[], object], failed: Callable[[BaseException], Outcome]) -> Outcome:
     """Call, capturing prints, warnings and figures. Only an interrupt gets out."""
-    printed = io.StringIO()
     figures_before = _open_figures()
-    with (
-        seeded(),
-        redirect_stdout(printed),
-        redirect_stderr(printed),
-        warnings.catch_warnings(record=True) as warned,
-    ):
+    with seeded(), transcribed() as transcript:
         try:
-            outcome = _succeeded(call())
+            outcome = _returned(call())
         except (Exception, SystemExit) as error:
             outcome = failed(error)
-    notes = dict.fromkeys(f"{w.category.__name__}: {w.message}\n" for w in warned)
     return replace(
         outcome,
-        printed=bounded((printed.getvalue() + "".join(notes)).rstrip()),
+        printed=transcript.text(),
         figures=tuple(_take_figure(number) for number in sorted(_open_figures() - figures_before)),
     )
 
@@ -49,12 +44,23 @@ def failure(error: BaseException) -> Outcome:
     return Outcome("error", message, user_line(error), finding=finding)
 
 
-def _succeeded(result: object) -> Outcome:
+def _returned(result: object) -> Outcome:
     if isinstance(result, Drawing):
         return Outcome("ok", "", picture=result.picture)
+    if isinstance(result, View):
+        text = bounded(repr(result), LONGEST_DISPLAY)
+        has_findings = getattr(result, "findings", None)
+        return Outcome("wrong" if has_findings else "ok", text, display=result.html())
+    if result is None:
+        return Outcome("ok", "")
+    summary = Summary(result)
     is_batch = family_of(result) in ("tensordict", "tensorclass", "lazy")
-    text = "" if result is None else summary_of(result)
-    return Outcome("ok", text, picture=layout_of(result) if is_batch else None)
+    return Outcome(
+        "wrong" if summary.has_nan else "ok",
+        summary.text,
+        picture=layout_of(result) if is_batch else None,
+        has_nan=summary.has_nan,
+    )
 
 
 def _open_figures() -> set[int]:

@@ -1,15 +1,41 @@
 """The controls. What they show is made elsewhere, and arrives as HTML."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
 import ipywidgets as ui
 
 from tdtutor.render import markup
+from tdtutor.render.outcomes import TONES
 
-MOST_BUTTONS = 8
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
+
+_TINTS = "".join(
+    f".tdtutor-map .tdtutor-{status} {{ {markup.tint(tone, 0.22)} }}"
+    for status, tone in TONES.items()
+)
+# ipywidgets marks a view whose kernel has gone. Its buttons would still move, and do nothing.
+_GONE = ".tdtutor-panel.jupyter-widgets-disconnected"
+_STYLE = f"""<style>
+.tdtutor-panel .widget-html-content {{ min-width: 0; line-height: 1.5; align-self: center }}
+.tdtutor-panel > .widget-html {{ margin: 0 2px }}
+.tdtutor-choice > .widget-html {{ flex: 0 0 7em; overflow-wrap: anywhere }}
+.tdtutor-choice .widget-toggle-buttons {{ flex: 1 1 0; margin: 0 }}
+.tdtutor-choice .mod-active {{ font-weight: bold }}
+.tdtutor-map {{ margin: 8px 2px 2px; padding: 2px; gap: 3px; max-height: 26em; overflow: auto }}
+.tdtutor-map > .widget-html {{ margin: 0; padding: 0 6px; overflow-wrap: anywhere }}
+.tdtutor-map > .widget-button {{ margin: 0; width: auto; height: 24px; line-height: 24px;
+  padding: 0 6px; text-align: left }}
+.tdtutor-map .tdtutor-current {{ font-weight: bold;
+  box-shadow: inset 0 0 0 2px currentColor !important }}
+.tdtutor-panel button:focus-visible {{ outline: 2px solid var(--jp-brand-color1) !important }}
+{_TINTS}
+{_GONE} :is(.tdtutor-choice, .tdtutor-map, .tdtutor-actions, button) {{ display: none }}
+{_GONE}::before {{ content: "The kernel that made this has gone. Run the cells again to use it.";
+  font: italic 13px var(--jp-ui-font-family, sans-serif); color: inherit; border: none;
+  background: none; text-align: left; padding: 4px 2px }}
+</style>"""
 
 
 def view_of(widget: Any) -> dict[str, Any]:
@@ -18,56 +44,37 @@ def view_of(widget: Any) -> dict[str, Any]:
     return {WIDGET_VIEW: view}
 
 
-def comparison_panel(
-    variants: Sequence[str],
-    knobs: Mapping[str, Sequence[str]],
-    paint: Callable[[str, tuple[int, ...], Callable[[str], None]], None],
-    first_setting: tuple[int, ...],
-    first_html: str,
-) -> Any:
-    """`paint(variant, setting, put)` calls `put` with HTML, once or more."""
-    style = {"button_width": "auto"}
-    toggle = ui.ToggleButtons(options=list(variants), style=style)
-    controls = [
-        ui.SelectionSlider(options=labels, index=index, continuous_update=False)
-        if len(labels) > MOST_BUTTONS
-        else ui.ToggleButtons(options=labels, index=index, style=style)
-        for labels, index in zip(knobs.values(), first_setting, strict=True)
-    ]
-    screen = ui.HTML(first_html)
+def styled(widget: Any, role: str) -> Any:
+    return widget.add_class(f"tdtutor-{role}")
 
-    def put(html: str) -> None:
-        screen.value = html
 
-    def repaint(_change: object) -> None:
-        paint(toggle.value, tuple(control.index for control in controls), put)
+def panel(*children: Any) -> Any:
+    style = ui.HTML(_STYLE, layout={"display": "none"})
+    return styled(ui.VBox([style, *children]), "panel")
 
-    rows = []
-    for name, control in zip(("variant", *knobs), (toggle, *controls), strict=True):
-        control.observe(repaint, "value")
-        label = ui.HTML(markup.text(name), layout={"min_width": "7em"})
-        rows.append(ui.HBox([label, control]))
-    return ui.VBox([*rows, screen])
+
+def button(label: str, action: Callable[[], object]) -> Any:
+    layout = {"width": "auto", "min_width": "3em", "flex": "0 0 auto"}
+    control = ui.Button(description=label, layout=layout)
+    control.on_click(lambda _: action())
+    return control
 
 
 def question_panel(heading: str, options: Mapping[str, str], choose: Callable[[int], str]) -> Any:
     """`options` maps a button's label to its HTML; `choose(index)` gives the reply."""
     screen = ui.HTML()
     rows = [
-        ui.HBox([_button(label, partial(choose, index), screen), ui.HTML(option)])
+        ui.HBox([_reply_button(label, partial(choose, index), screen), ui.HTML(option)])
         for index, (label, option) in enumerate(options.items())
     ]
-    return ui.VBox([ui.HTML(heading), *rows, screen])
+    return panel(ui.HTML(heading), *rows, screen)
 
 
 def action_panel(html: str, actions: Mapping[str, Callable[[], str]]) -> Any:
     screen = ui.HTML()
-    buttons = [_button(label, action, screen) for label, action in actions.items()]
-    return ui.VBox([ui.HTML(html), ui.HBox(buttons), screen])
+    buttons = [_reply_button(label, action, screen) for label, action in actions.items()]
+    return panel(ui.HTML(html), ui.HBox(buttons), screen)
 
 
-def _button(label: str, action: Callable[[], str], screen: Any) -> Any:
-    layout = {"width": "auto", "min_width": "3em", "flex": "0 0 auto"}
-    button = ui.Button(description=label, layout=layout)
-    button.on_click(lambda _: setattr(screen, "value", action()))
-    return button
+def _reply_button(label: str, reply: Callable[[], str], screen: Any) -> Any:
+    return button(label, lambda: setattr(screen, "value", reply()))

@@ -1,24 +1,23 @@
 """A comparison as text and HTML: the map, the source diffs, and the outcomes."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from difflib import SequenceMatcher
 from itertools import islice, product
 from math import prod
 from textwrap import indent
+from typing import TypeVar
 
 from tdtutor.records import Outcome
 from tdtutor.render import markup
-from tdtutor.render.outcomes import LABELS, TONES, outcome_html, outcome_text
+from tdtutor.render.listings import Line, listing, listing_html
+from tdtutor.render.outcomes import TONES, label_of, outcome_html, outcome_text
 from tdtutor.render.plain import columns, count
 
 Setting = tuple[int, ...]  # for each knob, the index of its value
 State = tuple[str, Setting]
+Group = TypeVar("Group", bound=Hashable)
 
-MOST_SOURCE_LINES = 60
 MOST_SETTINGS = 64
-_OWN_NAME = re.compile(r"^(def|class) \w+")
 _TITLES = {"ok": "✓ Runs", "wrong": "⚠ Runs, but the result is wrong", "error": "✗ Raises"}
 
 
@@ -29,131 +28,177 @@ class Board:
     sources: Mapping[str, str]  # by variant; the others are compared with the first
     knobs: Mapping[str, tuple[str, ...]]  # each knob's values, as labels
     outcomes: Mapping[State, Outcome]
+    notes: tuple[str, ...] = ()
+    is_lesson: bool = False  # the learner uncovers the map, state by state
 
     @property
     def states(self) -> int:
         return len(self.sources) * prod(map(len, self.knobs.values()))
+
+    @property
+    def first_variant(self) -> str:
+        return next(iter(self.sources))
+
+    def opening(self) -> State:
+        """The first variant's first failure, since that is what the others are meant to fix."""
+        failed = (state for state, outcome in self.outcomes.items() if outcome.status != "ok")
+        default = (self.first_variant, (0,) * len(self.knobs))
+        return next((state for state in failed if state[0] == self.first_variant), default)
 
     def settings(self) -> list[Setting]:
         """The first few, and any later one that has run."""
         every = product(*(range(len(labels)) for labels in self.knobs.values()))
         return sorted({*islice(every, MOST_SETTINGS), *(setting for _, setting in self.outcomes)})
 
+    def labels(self, setting: Setting) -> list[str]:
+        return [labels[at] for labels, at in zip(self.knobs.values(), setting, strict=True)]
+
     def describe(self, setting: Setting) -> str:
-        pairs = zip(self.knobs.items(), setting, strict=True)
-        return ", ".join(f"{knob}={labels[at]}" for (knob, labels), at in pairs)
+        pairs = zip(self.knobs, self.labels(setting), strict=True)
+        return ", ".join(f"{knob}={label}" for knob, label in pairs)
+
+    def mark(self, state: State) -> str:
+        return label_of(self.outcomes[state]) if state in self.outcomes else "· not run"
+
+
+def edit_notes(swapped: Sequence[str], outdated: Sequence[str]) -> tuple[str, ...]:
+    notes = [f"The variant `{name}` runs your latest edit of its code." for name in swapped]
+    notes += [
+        f"⚠ This still uses an earlier version of `{name}`, which was captured before your edit. "
+        "To use the edit, run every cell from there down to this one."
+        for name in outdated
+    ]
+    return tuple(notes)
+
+
+def edited_since_note(names: Sequence[str]) -> str:
+    listed = ", ".join(f"`{name}`" for name in names)
+    return f"⚠ {listed} changed after this ran. Run this cell again to use the new code."
+
+
+def pending_note(board: Board) -> str:
+    if len(board.outcomes) == board.states:
+        return ""
+    return (
+        f"{len(board.outcomes):,} of {count(board.states, 'state')} have run. The rest run on "
+        "demand in a live notebook, and are not part of the stored output."
+    )
 
 
 def comparison_text(board: Board) -> str:
     grid = [["", *board.sources]]
     for setting in board.settings():
-        marks = [_mark(board.outcomes.get((variant, setting))) for variant in board.sources]
+        marks = [board.mark((variant, setting)) for variant in board.sources]
         grid.append([board.describe(setting), *marks])
-    blocks = [columns(grid), _pending(board)]
-    for variant in board.sources:
-        changes = [f"{sign} {line}" for sign, line in _diff(board, variant) if sign != " "]
-        runs = [
-            f"{LABELS[outcome.status]}{where and ' at '}{where}\n"
-            + indent(outcome_text(outcome), "    ")
-            for outcome, where in _grouped(board, variant)
-        ]
-        body = "\n".join(part.rstrip() for part in (*changes, *runs))
+    blocks = [*board.notes, columns(grid), pending_note(board)]
+    for variant, source in board.sources.items():
+        lines = listing(board.sources[board.first_variant], source, {}, {})
+        parts = [f"{line.sign} {line.text}" for line in lines if line.sign != " "]
+        for outcome, states in _grouped(board, variant, board.outcomes.__getitem__).items():
+            where = _where(board, states)
+            heading = f"{label_of(outcome)}{where and ' at '}{where}"
+            parts.append(f"{heading}\n{indent(outcome_text(outcome), '    ')}")
+        body = "\n".join(part.rstrip() for part in parts)
         blocks.append(f"{_title(board, variant)}\n{indent(body, '  ')}")
     return markup.printable("\n\n".join(filter(None, blocks)))
 
 
 def comparison_html(board: Board) -> str:
-    """Every variant at once, for a notebook with no kernel behind it."""
-    html = _map(board, None)
+    """Every state at once, for a page with no kernel behind it.
+
+    The export's script makes a toggle of it: `data-state` names each cell of the map, and
+    `data-states` lists the cells that a listing or an outcome belongs to.
+    """
+    html = _map(board) + _faint_line(pending_note(board))
     for variant in board.sources:
-        html += _source(board, variant)
-        html += "".join(_card(o, where, live=False) for o, where in _grouped(board, variant))
-    note = "With a running kernel, this cell shows one variant at a time, with buttons."
-    return f"<div>{html}{markup.line(markup.faint(note))}</div>"
+        listings = _grouped(board, variant, lambda state: _listing_html(board, state))
+        opening = (variant, board.opening()[1])
+        usual = _listing_html(board, opening)
+        for source, states in ({usual: []} | listings).items():
+            html += _piece(board, states, source, is_hidden=source != usual)
+        for outcome, states in _grouped(board, variant, board.outcomes.__getitem__).items():
+            html += _piece(board, states, _card(outcome, _where(board, states), live=False))
+    if board.is_lesson:
+        html = markup.folded("Show every state of this comparison", html)
+    attributes = f'class="tdtutor-compare" data-opening="{_state_id(board, board.opening())}"'
+    return f"<div {attributes}>{notes_html(board)}{html}</div>"
 
 
 def state_html(board: Board, state: State, waiting: str) -> str:
     """One state, under the live controls. `waiting` stands in for an outcome not yet known."""
-    variant, setting = state
     outcome = board.outcomes.get(state)
-    where = board.describe(setting)
+    where = board.describe(state[1])
     result = _card(outcome, where, live=True) if outcome else markup.card("plain", waiting)
-    return _map(board, state) + _source(board, variant) + result
+    return _listing_html(board, state) + result + _faint_line(pending_note(board))
 
 
-def _mark(outcome: Outcome | None) -> str:
-    return LABELS[outcome.status] if outcome else "· not run"
+def notes_html(board: Board) -> str:
+    return "".join(markup.card("warn" if "⚠" in note else "info", note) for note in board.notes)
 
 
-def _pending(board: Board) -> str:
-    if len(board.outcomes) == board.states:
-        return ""
-    return (
-        f"{len(board.outcomes):,} of {count(board.states, 'state')} have run. The rest run on "
-        "demand, when you pick them, and are not part of the stored output."
-    )
+def _faint_line(text: str) -> str:
+    return text and markup.line(markup.faint(text))
 
 
-def _map(board: Board, current: State | None) -> str:
-    rows = [[markup.cell(markup.text(name), header=True) for name in ("", *board.sources)]]
+def _state_id(board: Board, state: State) -> str:
+    return "-".join(map(str, [list(board.sources).index(state[0]), *state[1]]))
+
+
+def _piece(board: Board, states: list[State], html: str, is_hidden: bool = False) -> str:
+    ids = " ".join(_state_id(board, state) for state in states)
+    return f'<div data-states="{ids}"{" hidden" * is_hidden}>{html}</div>'
+
+
+def _map(board: Board) -> str:
+    names = (*board.knobs, *board.sources)
+    rows = [[markup.cell(markup.text(name), header=True) for name in names]]
     for setting in board.settings():
-        row = [markup.cell(markup.text(board.describe(setting)), markup.MONO)]
-        for variant in board.sources:
-            outcome = board.outcomes.get((variant, setting))
-            style = markup.tint(TONES[outcome.status]) if outcome else ""
-            is_current = (variant, setting) == current
-            mark = f"<b>{_mark(outcome)} ◀</b>" if is_current else _mark(outcome)
-            row.append(markup.cell(mark, f"min-width:6em;{style}"))
+        row = [markup.cell(markup.text(label), markup.MONO) for label in board.labels(setting)]
+        for state in ((variant, setting) for variant in board.sources):
+            outcome = board.outcomes.get(state)
+            tint = markup.tint(TONES[outcome.status]) if outcome else ""
+            mark = f'<span data-state="{_state_id(board, state)}">{board.mark(state)}</span>'
+            row.append(markup.cell(mark, f"white-space:nowrap;{tint}"))
         rows.append(row)
-    pending = _pending(board)
-    return markup.table(rows, "font-size:13px") + (pending and markup.line(markup.faint(pending)))
+    return markup.table(rows, "font-size:13px")
 
 
 def _card(outcome: Outcome, where: str, live: bool) -> str:
     setting = where and markup.line(f"{markup.faint('with')} {markup.code(where)}")
-    body = setting + outcome_html(outcome, live=live)
-    return markup.card(TONES[outcome.status], _TITLES[outcome.status], body)
+    title = "⚠ Runs, but the result holds NaN" if outcome.has_nan else _TITLES[outcome.status]
+    return markup.card(TONES[outcome.status], title, setting + outcome_html(outcome, live=live))
 
 
-def _grouped(board: Board, variant: str) -> list[tuple[Outcome, str]]:
-    """Each distinct outcome of a variant, with the settings that give it."""
-    groups: dict[Outcome, list[str]] = {}
+def _grouped(board: Board, variant: str, key: Callable[[State], Group]) -> dict[Group, list[State]]:
+    """The variant's states that have run, grouped by `key`."""
+    groups: dict[Group, list[State]] = {}
     for setting in board.settings():
-        if outcome := board.outcomes.get((variant, setting)):
-            groups.setdefault(outcome, []).append(board.describe(setting))
-    return [(outcome, "; ".join(places)) for outcome, places in groups.items()]
+        if (variant, setting) in board.outcomes:
+            groups.setdefault(key((variant, setting)), []).append((variant, setting))
+    return groups
+
+
+def _where(board: Board, states: list[State]) -> str:
+    return "; ".join(board.describe(setting) for _, setting in states)
 
 
 def _title(board: Board, variant: str) -> str:
-    first = next(iter(board.sources))
+    first = board.first_variant
     return variant if variant == first else f"{variant}, against {first}"
 
 
-def _diff(board: Board, variant: str) -> list[tuple[str, str]]:
-    before = next(iter(board.sources.values())).splitlines()
-    after = board.sources[variant].splitlines()
-    lines: list[tuple[str, str]] = []
-    # Variants must have different names, which is no difference worth marking.
-    unnamed = [[_OWN_NAME.sub(r"\1", line) for line in side] for side in (before, after)]
-    matcher = SequenceMatcher(a=unnamed[0], b=unnamed[1], autojunk=False)
-    for change, a, a_end, b, b_end in matcher.get_opcodes():
-        if change != "equal":
-            lines += [("-", line) for line in before[a:a_end]]
-            lines += [("+", line) for line in after[b:b_end]]
-        elif len(after) > MOST_SOURCE_LINES // 2 and b_end - b > 9 and before != after:
-            lines += [(" ", line) for line in (*after[b : b + 3], "…", *after[b_end - 3 : b_end])]
-        else:
-            lines += [(" ", line) for line in after[b:b_end]]
-    if len(lines) > MOST_SOURCE_LINES:
-        lines[MOST_SOURCE_LINES:] = [(" ", f"… {len(lines) - MOST_SOURCE_LINES} more lines")]
-    return [(sign, markup.clip(line, 200)) for sign, line in lines]
+def _lines(board: Board, state: State) -> list[Line]:
+    pair = [(board.first_variant, state[1]), state]
+    before, after = (board.sources[variant] for variant, _ in pair)
+    shapes = [dict(board.outcomes[each].shapes) if each in board.outcomes else {} for each in pair]
+    return listing(before, after, *shapes)
 
 
-def _source(board: Board, variant: str) -> str:
-    tints = {"-": markup.tint("bad"), "+": markup.tint("good"), " ": ""}
-    lines = "".join(
-        f'<span style="display:block;{tints[sign]}">{sign} {markup.text(line)}</span>'
-        for sign, line in _diff(board, variant)
-    )
-    title = f'<div style="margin-top:10px"><b>{markup.text(_title(board, variant))}</b></div>'
-    return title + markup.pre_html(lines)
+def _listing_html(board: Board, state: State) -> str:
+    lines = _lines(board, state)
+    title = f"<b>{markup.text(_title(board, state[0]))}</b>"
+    if any(line.shape for line in lines):
+        where = board.describe(state[1])
+        title += markup.faint(f"shapes{where and ' with '}{where}")
+    style = "margin-top:10px;display:flex;flex-wrap:wrap;justify-content:space-between;gap:0 2em"
+    return f'<div style="{style}">{title}</div>' + listing_html(lines, board.first_variant)

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tdtutor.records import Grade
+from tdtutor.records import Grade, Outcome
 from tdtutor.render import markup
-from tdtutor.render.outcomes import outcome_html, outcome_text
-from tdtutor.render.pictures import Drawing
+from tdtutor.render.outcomes import block_html, outcome_html, outcome_text, without_digests
 from tdtutor.render.plain import count
 from tdtutor.render.view import View
 
@@ -17,15 +16,17 @@ class Note(View):
     title: str
     paragraphs: tuple[str, ...] = ()
     source: str = ""
+    printed: str = ""
 
     def __repr__(self) -> str:
-        return markup.printable(
-            "\n".join(filter(None, [self.title, *self.paragraphs, self.source]))
-        )
+        printed = outcome_text(Outcome("ok", "", printed=self.printed))
+        parts = [self.title, *self.paragraphs, self.source, printed]
+        return markup.printable("\n".join(filter(None, parts)))
 
     def html(self) -> str:
-        body = "".join(markup.line(markup.prose(part)) for part in self.paragraphs if part)
-        return markup.card(self.tone, self.title, body + (self.source and markup.pre(self.source)))
+        body = "".join(map(_paragraph, self.paragraphs)) + (self.source and markup.pre(self.source))
+        printed = outcome_html(Outcome("ok", "", printed=self.printed))
+        return markup.card(self.tone, self.title, body + printed)
 
 
 def hints_note(hints: Sequence[str], shown: int) -> Note:
@@ -40,33 +41,49 @@ def solution_note(source: str) -> Note:
 
 def solved_note(grade: Grade, debrief: str, warning: str) -> Note:
     cases = f": {count(grade.cases_passed, 'case')} passed" if grade.cases_passed else ""
-    return Note("good", f"✓ Solved{cases}", (debrief, warning))
+    return Note("good", f"✓ Solved{cases}", (debrief, warning), printed=grade.outcome.printed)
 
 
-def unsolved_text(grade: Grade, warning: str) -> str:
-    inputs = repr(Drawing(grade.inputs)).replace("dict\n", "", 1) if grade.inputs else ""
-    parts = ["✗ Not solved yet", _failed_case(grade), inputs, outcome_text(grade.outcome), warning]
-    return markup.printable("\n".join(filter(None, parts)))
+@dataclass(frozen=True, repr=False)
+class Unsolved(View):
+    """The case that an answer failed on. The starter fails too, which is nobody's mistake."""
+
+    grade: Grade
+    is_starter: bool
+    warning: str
+
+    def __repr__(self) -> str:
+        parts = [self._title(), self._case(), self._inputs(), outcome_text(self.grade.outcome)]
+        return markup.printable("\n".join(filter(None, [*parts, self.warning])))
+
+    def html(self) -> str:
+        outcome = self.grade.outcome
+        body = _paragraph(self._case())
+        if self.grade.inputs:
+            body += block_html(self._inputs())
+        if outcome.status == "wrong":
+            headline, _, details = without_digests(outcome.text).partition("\n")
+            body += _paragraph(headline)
+            outcome = replace(outcome, text=details)
+        body += outcome_html(outcome) + _paragraph(self.warning)
+        return markup.card("plain" if self.is_starter else "warn", self._title(), body)
+
+    def _title(self) -> str:
+        return "○ Not started: this is the starter code" if self.is_starter else "✗ Not solved yet"
+
+    def _case(self) -> str:
+        passed, label = self.grade.cases_passed, self.grade.failed_case
+        if self.is_starter:
+            return label and f"The first case to fix: {label}."
+        before = f"{count(passed, 'case')} passed. " if passed else ""
+        return label and f"{before}It fails on this case: {label}."
+
+    def _inputs(self) -> str:
+        return "\n".join(f"{name} = {value}" for name, value in self.grade.inputs)
 
 
-def unsolved_html(grade: Grade, warning: str) -> str:
-    outcome = grade.outcome
-    body = markup.line(markup.prose(_failed_case(grade))) if grade.failed_case else ""
-    if outcome.status == "wrong":
-        headline, _, details = outcome.text.partition("\n")
-        body += markup.line(markup.prose(headline))
-        outcome = replace(outcome, text=details)
-    body += outcome_html(outcome)
-    if grade.inputs:
-        body += markup.folded("Show the inputs of that case", Drawing(grade.inputs).html())
-    return markup.card(
-        "warn", "✗ Not solved yet", body + (warning and markup.line(markup.text(warning)))
-    )
-
-
-def _failed_case(grade: Grade) -> str:
-    before = f"{count(grade.cases_passed, 'case')} passed. " if grade.cases_passed else ""
-    return f"{before}It fails on this case: {grade.failed_case}." if grade.failed_case else ""
+def _paragraph(text: str) -> str:
+    return text and markup.line(markup.prose(text))
 
 
 def letter(index: int) -> str:
@@ -82,15 +99,21 @@ def question_heading(question: str) -> str:
     return markup.card("info", "Predict", markup.line(markup.prose(question)))
 
 
-def question_html(question: str, options: Sequence[str], answer: int, why: str) -> str:
-    """For a page with no kernel: the answer is folded away."""
+def question_html(question: str, options: Sequence[str]) -> str:
+    """For a page with no kernel. It does not hold the answer."""
     lines = [f"<b>{letter(at)}.</b> {markup.prose(option)}" for at, option in enumerate(options)]
-    reveal = markup.line(f"<b>{letter(answer)}.</b> {markup.prose(why or options[answer])}")
     body = "".join(map(markup.line, [markup.prose(question), *lines]))
-    return markup.card("info", "Predict", body + markup.folded("Show the answer", reveal))
+    return markup.card("info", "Predict", body)
 
 
-def answer_note(chosen: int, answer: int, why: str, warning: str) -> Note:
+class Reply(Note):
+    """What a chosen prediction says. JupyterLab unfolds the lesson when it sees this class."""
+
+    def html(self) -> str:
+        return f'<div class="tdtutor-answered">{super().html()}</div>'
+
+
+def reply(chosen: int, answer: int, why: str, warning: str = "") -> Reply:
     if chosen == answer:
-        return Note("good", f"✓ Yes, {letter(answer)}", (why, warning))
-    return Note("warn", f"✗ You chose {letter(chosen)}. It is {letter(answer)}", (why, warning))
+        return Reply("good", f"✓ Yes, {letter(answer)}", (why, warning))
+    return Reply("warn", f"✗ You chose {letter(chosen)}. It is {letter(answer)}", (why, warning))

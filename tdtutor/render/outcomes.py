@@ -1,5 +1,6 @@
 """An outcome as text and HTML."""
 
+import re
 from base64 import b64encode
 from textwrap import indent
 
@@ -11,6 +12,32 @@ from tdtutor.render.pictures import Drawing
 NO_MESSAGE = "An assertion failed."
 LABELS = {"ok": "✓ ok", "wrong": "⚠ wrong", "error": "✗ error"}
 TONES: dict[str, markup.Tone] = {"ok": "good", "wrong": "warn", "error": "bad"}
+MOST_OPEN_LINES = 12
+
+_DIGEST = re.compile(r" \[cut; digest [0-9a-f]{8}\]| digest (?:[0-9a-f]{8}\b|[0-9a-f]*(?=…))")
+
+
+def digest_mark(hex_digits: str) -> str:
+    """Stands for what a text leaves out, so that nbval sees a change there. HTML omits it."""
+    return f" digest {hex_digits[:8]}"
+
+
+def without_digests(text: str) -> str:
+    return _DIGEST.sub("", text)
+
+
+def label_of(outcome: Outcome) -> str:
+    return "⚠ NaN" if outcome.has_nan else LABELS[outcome.status]
+
+
+def block_html(text: str) -> str:
+    """Preformatted text, of which only the first lines are open."""
+    lines = without_digests(text).split("\n")
+    if len(lines) <= MOST_OPEN_LINES + 2:
+        return markup.pre("\n".join(lines))
+    shown, rest = lines[:MOST_OPEN_LINES], lines[MOST_OPEN_LINES:]
+    more = markup.folded(f"{len(rest)} more lines", markup.pre("\n".join(rest)))
+    return markup.pre("\n".join(shown)) + more
 
 
 def outcome_text(outcome: Outcome) -> str:
@@ -27,17 +54,17 @@ def outcome_text(outcome: Outcome) -> str:
 
 def outcome_html(outcome: Outcome, *, live: bool = False) -> str:
     """Figures are drawn only live: their bytes differ between machines, and nbval reads HTML."""
-    html = markup.pre(outcome.text) if outcome.text else ""
+    html = outcome.display or (outcome.text and block_html(outcome.text))
     if outcome.picture:
         html = Drawing(outcome.picture).html() + (html and markup.folded("Values", html))
     if outcome.line and not _says_it_all(outcome):
         source = markup.code(markup.clip(outcome.line.text, 200))
         html += markup.line(f"{markup.faint(_where(outcome))} {source}")
     if outcome.printed:
-        html += markup.line(markup.faint("printed:")) + markup.pre(outcome.printed)
+        html += markup.line(markup.faint("printed:")) + block_html(outcome.printed)
     for png in outcome.figures:
         image = f'<img alt="figure" src="data:image/png;base64,{b64encode(png).decode()}">'
-        html += image if live else markup.line(markup.faint("Run the cell to see its figure."))
+        html += image if live else markup.line(markup.faint("Its figure needs a live notebook."))
     if outcome.finding:
         html += markup.folded("Show what diagnose sees", finding_html(outcome.finding))
     return html

@@ -2,12 +2,22 @@ import json
 
 import pytest
 from support.editing import cell_with
+from support.panels import Panel
 
 from tdtutor import exercise, overview, predict
 from tdtutor.errors import UserError
 from tdtutor.lesson import exercises
 
 QUESTION = "Seven rows are split into batches of four. How many rows has the last batch?"
+SPECIAL_HINTS = """
+from tdtutor.checking import hints
+
+def check(answer):
+    with case("one row"), hints("Keep the axis.", "Try keepdim."):
+        same(answer(torch.zeros(1, 3)), torch.zeros(1, 3))
+    with case("two rows"):
+        same(answer(torch.ones(2, 3)), torch.zeros(2, 3))
+"""
 
 
 def centre(table):
@@ -17,7 +27,7 @@ def centre(table):
 @pytest.fixture
 def task(workspace, monkeypatch):
     monkeypatch.chdir(workspace)
-    exercises._hints_given.clear()
+    exercises._histories.clear()
     return exercise("first")
 
 
@@ -46,6 +56,7 @@ def test_an_error_shows_the_learners_line_and_prints(task):
 
 def test_progress_counts_attempts_but_not_the_starter(task, standing):
     assert not task.check(centre)
+    assert repr(task.check(centre)).startswith("○ Not started")
     assert standing()["status"] == "not started"
     task.check(lambda table: table)
     assert standing()["status"] == "started"
@@ -93,7 +104,9 @@ def test_mistakes_are_explained(task):
 
 def test_only_the_first_answer_to_a_prediction_counts(task, standing):
     question = predict(QUESTION, ["Four", "Three"], answer="Three", why="It is what is left.")
-    assert "what is left" not in repr(question)
+    assert "what is left" not in repr(question) + question.html() + Panel(question).html
+    assert "tdtutor-answered" not in Panel(question).html
+    assert "tdtutor-answered" in question.choose("A").html()
     assert "You chose A. It is B" in repr(question.choose("A"))
     assert "Yes" in repr(question.choose("Three"))
     assert (standing()["predictions"], standing()["missed_predictions"]) == (1, 1)
@@ -109,3 +122,43 @@ def test_an_answer_may_be_an_index_and_must_exist():
     assert "&lt;b&gt;" in predict("?", ["a", "<b>"], answer=1).html()
     with pytest.raises(UserError, match="not among the options"):
         predict("?", ["a", "b"], answer="c")
+
+
+def test_the_failing_case_shows_its_inputs_as_they_were_before_the_answer_ran(task):
+    seen = []
+
+    def answer(table):
+        seen.append(table[0, 0].item())
+        return table.zero_()
+
+    html = task.check(answer).html()
+    assert f"table = [\n  [{seen[0]:.4g}," in html
+
+
+def test_prints_are_kept_on_a_pass(task):
+    verdict = task.check(lambda table: print("rows:", len(table)) or task.reference(table))
+    assert verdict.passed
+    assert "rows: 5" in verdict.html()
+    assert "rows: 5" in repr(verdict)
+
+
+def test_hints_fit_the_failing_case(task, workspace, standing):
+    path = workspace / "exercises" / "first.py"
+    path.write_text(path.read_text() + SPECIAL_HINTS)
+    task = exercise("first")
+    task.check(lambda table: table.squeeze())
+    assert "Keep the axis" in repr(task.hint())
+    assert "keepdim" in repr(task.hint())
+    task.check(lambda table: table)
+    assert "1. Which number" in repr(task.hint())
+    assert standing()["hints"] == 3
+
+
+def test_an_exercise_file_is_read_as_python_reads_it(task, workspace):
+    path = workspace / "exercises" / "first.py"
+    source = path.read_text() + 'HINTS = ["Подсказка"]'
+    path.write_bytes(f"# coding: cp1251\r\n{source}".encode("cp1251"))
+    assert "Подсказка" in repr(exercise("first").hint())
+    path.write_bytes(source.encode("cp1251"))
+    with pytest.raises(UserError, match="Save it as UTF-8"):
+        exercise("first")
