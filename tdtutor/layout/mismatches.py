@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from tdtutor.layout.voting import odd_group_out
 from tdtutor.records import Aspect, Column, KeyPath, Mismatch, Node
 from tdtutor.render.plain import shape_text
 
@@ -21,21 +22,36 @@ def find_mismatches(columns: Sequence[Column]) -> tuple[Mismatch, ...]:
     if len(columns) < 2:
         return ()
     holders: dict[KeyPath, list[tuple[Column, Node]]] = defaultdict(list)
-    for column in columns:
+    containers: dict[KeyPath, list[Column]] = defaultdict(list)
+    for column in sorted(columns, key=lambda column: column.entries[0]):
         for node in column.layout.nodes:
             holders[node.path].append((column, node))
+            if node.is_container:
+                containers[node.path].append(column)
+    entries = {path: sum(len(c.entries) for c in held) for path, held in containers.items()}
 
-    found = []
+    found: list[Mismatch] = []
     for path, held in holders.items():
         # A child of a missing container is not reported missing again.
-        parents = [c for c, node in holders[path[:-1]] if node.is_container] if path else []
-        if len(held) < len(parents):
-            present = {id(column) for column, _ in held}
-            votes = [(c, "present" if id(c) in present else "missing") for c in parents]
-            found.append(_verdict(path, "presence", votes))
+        if path and len(held) < len(parents := containers[path[:-1]]):
+            found += _absence(path, [column for column, _ in held], parents, entries[path[:-1]])
         if any(node != held[0][1] for _, node in held):
-            found.extend(_disagreements(path, held))
+            found += _disagreements(path, held)
     return tuple(sorted(found, key=lambda mismatch: _URGENCY.index(mismatch.aspect)))
+
+
+def _absence(
+    path: KeyPath, holding: list[Column], parents: list[Column], total: int
+) -> Iterator[Mismatch]:
+    """The work goes by the columns that hold the key, as there may be far more that lack it."""
+    present, count = set(map(id, holding)), sum(len(column.entries) for column in holding)
+    lacking = next(column for column in parents if id(column) not in present)
+    groups = [
+        ("present", holding[0].entries[0], count),
+        ("missing", lacking.entries[0], total - count),
+    ]
+    if verdict := odd_group_out(groups):
+        yield Mismatch(path, "presence", *verdict)
 
 
 def _disagreements(path: KeyPath, held: list[tuple[Column, Node]]) -> Iterator[Mismatch]:
@@ -57,29 +73,5 @@ def _disagreements(path: KeyPath, held: list[tuple[Column, Node]]) -> Iterator[M
             if node.device:
                 ballots["device"].append((column, node.device))
     for aspect, votes in ballots.items():
-        if len({value for _, value in votes}) > 1:
-            yield _verdict(path, aspect, votes)
-
-
-def _verdict(path: KeyPath, aspect: Aspect, votes: list[tuple[Column, str]]) -> Mismatch:
-    counts: dict[str, int] = defaultdict(int)
-    first: dict[str, int] = {}
-    for column, value in votes:
-        counts[value] += len(column.entries)
-        first[value] = min(first.get(value, column.entries[0]), column.entries[0])
-    total = sum(counts.values())
-    commonest = max(counts, key=counts.__getitem__)
-    has_majority = 2 * counts[commonest] > total
-    expected = commonest if has_majority else min(first, key=first.__getitem__)
-    actual = min((value for value in first if value != expected), key=first.__getitem__)
-    return Mismatch(
-        path=path,
-        aspect=aspect,
-        entry=first[actual],
-        actual=actual,
-        expected=expected,
-        reference=first[expected],
-        differing=total - counts[expected],
-        total=total,
-        has_majority=has_majority,
-    )
+        if verdict := odd_group_out((vote, c.entries[0], len(c.entries)) for c, vote in votes):
+            yield Mismatch(path, aspect, *verdict)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tdtutor.records import Node, Picture
+from tdtutor.records import RAGGED_AXIS, Node, Picture
 from tdtutor.render import markup
 from tdtutor.render.plain import columns, shape_text
 from tdtutor.render.sheets import Row, Sheet, sheet_of
@@ -67,8 +67,10 @@ def _detail(node: Node | None, sheet: Sheet) -> str:
     if node.is_container:
         return f"(lazy: {node.note})" if node.kind == "lazy" else node.note and f"({node.note})"
     remarks = {"ragged": "ragged", "object": "non-tensor", "spec": "spec"}.get(node.kind, "")
-    if node.kind == "array" and node.dtype != "list":
-        remarks = "numpy"
+    if node.kind == "array":
+        remarks = (
+            "numpy" if node.dtype != "list" else "ragged" * (RAGGED_AXIS in (node.shape or ()))
+        )
     remarks = ": ".join(filter(None, [remarks, node.note]))
     device = f"on {node.device}" if sheet.shows_devices and node.device else ""
     return " ".join(filter(None, [markup.clip(node.dtype, 40), device, remarks and f"({remarks})"]))

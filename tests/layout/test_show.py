@@ -1,9 +1,14 @@
+import itertools
+import sys
+
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from tensordict import TensorDict, lazy_stack, tensorclass
+from torch.utils.data import DataLoader, TensorDataset
 from torchrl.data import Composite, Unbounded
 
 from tdtutor import show
@@ -141,3 +146,92 @@ def test_a_value_that_contains_itself():
     loop = {}
     loop["again"] = loop
     assert "contains itself" in repr(show(loop))
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        (torch.zeros(8, 3), torch.zeros(8).long()),
+        next(iter(DataLoader(TensorDataset(torch.zeros(8, 3), torch.zeros(8)), batch_size=4))),
+        next(iter(DataLoader(TensorDataset(torch.zeros(8, 3), torch.zeros(8, 1)), batch_size=4))),
+        TensorDataset(torch.zeros(8, 3), torch.zeros(8))[0],
+        gym.make("CartPole-v1").reset(),
+        {"batch": [torch.zeros(8, 3), torch.zeros(8)]},
+    ],
+)
+def test_the_fields_of_one_record_are_not_odd(record):
+    text = repr(show(record))
+    assert "odd" not in text
+    assert "entry" not in text
+    assert "float32" in text
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        [torch.zeros(3), torch.zeros(3), torch.zeros(3, 1)],
+        [torch.zeros(4, 3), torch.zeros(4, 3), torch.zeros(4, 5)],
+        (step(3), step(3), step(5)),
+    ],
+)
+def test_a_few_entries_are_still_compared(entries):
+    assert "in entry 2" in repr(show(entries)).splitlines()[0]
+
+
+def test_nested_lists_are_measured_at_every_level():
+    boxes = [[[0, 0, 1, 1]], [[0, 0, 1, 1, 5]]]
+    assert row({"boxes": boxes}, "boxes") == "boxes [2, 1, *] list (ragged)"
+    assert "[1, 5] in entry 1" in repr(show(boxes))
+
+
+def test_a_dataset_is_not_run_and_says_how_to_see_its_samples():
+    dataset = TensorDataset(torch.zeros(8, 3), torch.zeros(8))
+    text = repr(show(dataset))
+    assert "non-tensor" not in text
+    samples = eval(text[text.index("[dataset") : -1], {"dataset": dataset})
+    assert "All 8 agree" in repr(show(samples))
+
+
+def test_a_view_of_a_tensordict_shows_its_keys():
+    view = TensorDict(x=torch.zeros(4, 3), batch_size=[4])._get_sub_tensordict(slice(2))
+    assert row(view, "x") == "x [2 | 3] float32"
+
+
+def linked(count, collect):
+    agents = [{"pos": torch.zeros(2)} for _ in range(count)]
+    for agent in agents:
+        agent["others"] = collect(agents)
+    return agents
+
+
+@pytest.mark.parametrize("collect", [list, tuple, lambda all: dict(enumerate(all))])
+def test_the_work_on_dicts_that_refer_to_each_other_is_bounded(collect):
+    agents = linked(30, collect)
+    assert len(show(agents[0]).picture.nodes) < 20_000
+    lineup = show(agents).picture
+    assert sum(len(column.layout.nodes) for column in lineup.columns) < 20_000
+    assert lineup.mismatches == ()
+
+
+def test_a_shared_part_is_drawn_wherever_it_occurs():
+    shared = {"x": torch.zeros(2)}
+    assert repr(show({"a": shared, "b": shared})).count("[2]") == 2
+
+
+def test_entries_with_keys_of_their_own_take_linear_work():
+    def lines_run(count):
+        rows, events = [{f"id{at}": np.ones(2)} for at in range(count)], itertools.count()
+
+        def trace(*_):
+            next(events)
+            return trace
+
+        before = sys.gettrace()
+        sys.settrace(trace)
+        try:
+            repr(show(rows))
+        finally:
+            sys.settrace(before)
+        return next(events)
+
+    assert lines_run(1_000) < 11 * lines_run(100)
