@@ -1,1 +1,5 @@
-"""What ran, and on which of the user's lines."""
+"""Record where each tensor came from. Importing this package loads no torch."""
+
+from tdtutor.recording.failures import Call, failed_call, was_watched
+
+__all__ = ["Call", "failed_call", "was_watched"]

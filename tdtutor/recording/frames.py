@@ -6,7 +6,7 @@ import re
 import sysconfig
 from collections.abc import Iterator
 from functools import lru_cache
-from types import TracebackType
+from types import CodeType, TracebackType
 
 from tdtutor.records import SourceLine
 
@@ -47,14 +47,20 @@ def is_user_step(step: TracebackType) -> bool:
 
 
 def source_line(step: TracebackType) -> SourceLine:
-    code = step.tb_frame.f_code
-    number = step.tb_lineno or 0
-    return SourceLine(
-        file="" if _CELL.search(code.co_filename) else os.path.basename(code.co_filename),
-        number=number,
-        function="" if code.co_name == "<module>" else code.co_name,
-        text=linecache.getline(code.co_filename, number).strip(),
-    )
+    return line_in(step.tb_frame.f_code, step.tb_lineno or 0)
+
+
+def line_in(code: CodeType, number: int, text: str = "", note: str = "") -> SourceLine:
+    function = "" if code.co_name == "<module>" else code.co_name
+    return line_at(code.co_filename, number, function, text, note)
+
+
+def line_at(
+    filename: str, number: int, function: str, text: str = "", note: str = ""
+) -> SourceLine:
+    file = "" if _CELL.search(filename) else os.path.basename(filename)
+    text = text or linecache.getline(filename, number).strip()
+    return SourceLine(file, number, function, text, note)
 
 
 def steps_of(error: BaseException) -> Iterator[TracebackType]:

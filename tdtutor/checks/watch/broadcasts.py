@@ -4,55 +4,44 @@ An axis that the user added with None or `unsqueeze` counts as deliberate. The m
 of it is then followed, and reported after all if it is used as if it had one value per row.
 """
 
-import weakref
+import os
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import partial
-from types import CodeType, FrameType
-from typing import Any
+from types import FrameType
 
 import torch
 from torch import Tensor
 from torch.distributions import Categorical, Distribution
 
-from tdtutor.checks.watch import calls
-from tdtutor.checks.watch.calls import Args, Check, Kwargs, functions, tensors_in
 from tdtutor.checks.watch.growth import (
     Growth,
     Pair,
     finding_of,
     growing_pair,
-    grows,
     growth_at,
+    is_grid,
     is_written_as_pairwise,
 )
-from tdtutor.checks.watch.sites import (
-    Log,
-    calling_frame,
-    distribution_frames,
-    site_of,
-    user_frame,
-    user_frame_of_loss,
-)
-from tdtutor.recording.frames import is_user_code
+from tdtutor.checks.watch.sites import Event, Log
+from tdtutor.diagnosis.origins.axes import grows
+from tdtutor.recording.callers import route_to
+from tdtutor.recording.history import Site, Step
+from tdtutor.recording.operations import BROADCASTING, CASTS, COPIES, LOSSES, names
+from tdtutor.render.findings import place_text
 
-
-class Operation(Enum):
-    SUBTRACT = auto()
-    MULTIPLY = auto()
-    POWER = auto()
-    EQUAL = auto()
-    SQUARE = auto()
-    ABSOLUTE = auto()
-    KEEP = auto()  # a cast, a copy or a change of sign
-    OTHER = auto()
+_KEEPING = CASTS | COPIES | {"neg"}
+_ELEMENTWISE = (BROADCASTING | _KEEPING) | names("""
+    square abs exp log log1p expm1 sqrt rsqrt reciprocal sin cos tanh sigmoid relu softplus sign
+    floor ceil round logical_not bitwise_not invert
+""")
 
 
 class Role(Enum):
     COLUMN = auto()  # its last axis was added by hand
     MATRIX = auto()  # a column broadcast against a flat tensor
     DIFFERENCE = auto()  # such a matrix, straight from a subtraction
-    LOSS_TERM = auto()  # such a matrix, whose mean makes sense only row by row
+    DISTANCE = auto()  # the absolute value of such a difference, which may be a statistic
+    LOSS_TERM = auto()  # such a matrix, whose total makes sense only row by row
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,182 +56,152 @@ _COLUMN = Mark(Role.COLUMN)
 class Broadcasts:
     def __init__(self, log: Log) -> None:
         self._log = log
-        self._marks: dict[int, tuple[Mark, weakref.ref[Tensor]]] = {}
-        self._readings: dict[tuple[CodeType, int, torch.Size], tuple[Growth, bool]] = {}
+        self._outer: set[Site] = set()  # calls that also met sizes which differ
 
-    def checks(self) -> dict[object, Check]:
-        checks: dict[object, Check] = {}
-        for names, check in (
-            (calls.SUBTRACTIONS, self._broadcasting(Operation.SUBTRACT)),
-            (calls.PRODUCTS, self._broadcasting(Operation.MULTIPLY)),
-            (calls.POWERS, self._broadcasting(Operation.POWER)),
-            (calls.EQUALITIES, self._broadcasting(Operation.EQUAL)),
-            (calls.OTHER_BROADCASTING, self._broadcasting(Operation.OTHER)),
-            (f"{calls.CASTS} {calls.NEGATIONS}", partial(self._follow, Operation.KEEP)),
-            ("square", partial(self._follow, Operation.SQUARE)),
-            ("abs absolute __abs__", partial(self._follow, Operation.ABSOLUTE)),
-            (calls.OTHER_ELEMENTWISE, partial(self._follow, Operation.OTHER)),
-            (calls.LOSSES, self._loss),
-            ("broadcast_tensors", self._explicit_broadcast),
-            ("unsqueeze", self._unsqueeze),
-            ("__getitem__", self._index),
-            ("mean", self._mean),
-        ):
-            checks |= dict.fromkeys(functions(names), check)
-        return checks
+    def check(self, event: Event) -> None:
+        step = event.step
+        if step.name in LOSSES:
+            self._loss(event)
+        elif step.name in ("mean", "sum"):
+            self._total(event)
+        elif step.name in ("unsqueeze", "__getitem__"):
+            if step.is_direct and _adds_last_axis(step):
+                step.mark = _COLUMN
+        elif step.name == "broadcast_tensors":
+            self._lined_up(event)
+        elif step.name in _ELEMENTWISE:
+            is_mixed = len({len(parent.shape) for parent in step.parents}) > 1
+            if is_mixed and step.name in BROADCASTING:
+                if pair := growing_pair(event.tensors):
+                    return self._grew(event, pair)
+                self._note_outer_product(step)
+            self._follow(event)
 
-    def _broadcasting(self, operation: Operation) -> Check:
-        marks = self._marks
+    def _note_outer_product(self, step: Step) -> None:
+        """[N, 1] against [M] shows that the same call on [N, 1] and [N] was a coincidence."""
+        shapes = {parent.shape for parent in step.parents}
+        is_matrix = len(step.shape) == 2 and min(step.shape) > 1
+        if is_matrix and step.is_direct and shapes == {(step.shape[0], 1), step.shape[1:]}:
+            self._outer.add(step.site)
+            found = self._log.findings.get(step.site.place)
+            if found and found.rule.startswith("broadcast/"):
+                del self._log.findings[step.site.place]
 
-        def check(args: Args, kwargs: Kwargs, result: Any) -> None:
-            # Nearly every call ends in the first branch, so it does as little as it can.
-            if len(args) == 2 and not kwargs:
-                left, right = args
-                if (
-                    not isinstance(right, Tensor)
-                    or not isinstance(left, Tensor)
-                    or left.ndim == right.ndim
-                ):
-                    if marks and (id(left) in marks or id(right) in marks):
-                        self._follow(operation, args, kwargs, result)
-                    return
-            tensors = tensors_in(args, kwargs)
-            if pair := growing_pair(tensors):
-                self._grew(operation, tensors, pair, result)
-            elif marks:
-                self._follow(operation, args, kwargs, result)
-
-        return check
-
-    def _grew(self, operation: Operation, tensors: list[Tensor], pair: Pair, result: Any) -> None:
-        column, flat = pair
-        frame = _user_frame_of(pair)
-        if frame is None or self._log.covers(frame):
+    def _grew(self, event: Event, pair: Pair) -> None:
+        step, (column, flat) = event.step, pair
+        if not (step.is_direct or _is_distribution_pairing(event.frame, pair)):
             return
-        by_hand = self._mark_of(column) is _COLUMN
+        if self._log.covers(step.site) or step.site in self._outer:
+            return
+        by_hand = any(each.mark is _COLUMN and each.shape == column.shape for each in step.parents)
         # A tensor against itself turned into a column is always pairwise code.
         if column._base is flat or (by_hand and column.data_ptr() == flat.data_ptr()):
             return
-        place = (frame.f_code, frame.f_lasti, column.shape)
-        if place not in self._readings:
-            pairwise = is_written_as_pairwise(frame, column)
-            self._readings[place] = growth_at(frame, tensors, pair), pairwise
-        growth, pairwise = self._readings[place]
-        if not (pairwise or by_hand):
-            self._log.add(growth.site, finding_of(growth))
-        elif operation is Operation.SUBTRACT:
-            self._set_mark(result, Mark(Role.DIFFERENCE, growth))
-        elif operation is Operation.EQUAL or (
-            operation is Operation.MULTIPLY and result.requires_grad
-        ):
-            self._set_mark(result, Mark(Role.LOSS_TERM, growth))
-        elif isinstance(result, Tensor):
-            self._set_mark(result, Mark(Role.MATRIX, growth))
+        growth = growth_at(event, pair)
+        if step.name != "sub" and step.is_direct and is_grid(flat):
+            step.mark = Mark(Role.MATRIX, growth)
+        elif not (by_hand or is_written_as_pairwise(event, column)):
+            self._log.add(step.site, finding_of(growth))
+        elif step.name == "sub":
+            step.mark = Mark(Role.DIFFERENCE, growth)
+        elif step.name == "eq" or (step.name == "mul" and event.result.requires_grad):
+            step.mark = Mark(Role.LOSS_TERM, growth)
+        else:
+            step.mark = Mark(Role.MATRIX, growth)
 
-    def _loss(self, args: Args, kwargs: Kwargs, result: Any) -> None:
-        tensors = tensors_in(args, kwargs)
-        if tensors[0].shape == tensors[1].shape and not self._marks and len(tensors) == 2:
-            return
-        frame = user_frame_of_loss()
-        if frame is None or self._log.covers(frame):
+    def _loss(self, event: Event) -> None:
+        step = event.step
+        if step.library or len({parent.shape for parent in step.parents}) < 2:
             return
         # A loss compares row with row, however the extra axis got there.
-        if pair := growing_pair(tensors):
-            growth = growth_at(frame, tensors, pair, is_loss=True)
-            self._log.add(growth.site, finding_of(growth))
-        elif tensors[0].shape != tensors[1].shape:
-            for mark in map(self._mark_of, tensors):
-                if mark and mark.origin:
-                    self._report_use(mark.origin, frame, "gives it to a loss")
+        if pair := growing_pair(event.tensors):
+            self._log.add(step.site, finding_of(growth_at(event, pair)))
+        elif step.parents[0].shape != step.parents[1].shape:
+            for parent in step.parents:
+                if parent.mark and parent.mark.origin:
+                    self._report_use(parent.mark.origin, step.site, "gives it to a loss")
 
-    def _mean(self, args: Args, kwargs: Kwargs, result: Any) -> None:
-        mark = self._mark_of(args[0]) if self._marks else None
-        if mark is None or mark.role is not Role.LOSS_TERM or result.ndim:
+    def _total(self, event: Event) -> None:
+        step = event.step
+        mark = step.parents[0].mark
+        if not (mark and mark.origin) or step.shape or not step.is_direct:
             return
-        if mark.origin and (frame := user_frame()):
-            self._report_use(mark.origin, frame, "averages it into one number")
+        origin = mark.origin
+        if mark.role is Role.LOSS_TERM:
+            verb = "averages" if step.name == "mean" else "adds"
+            self._report_use(origin, step.site, f"{verb} it into one number")
+        elif mark.role in (Role.DIFFERENCE, Role.DISTANCE):
+            self._log.doubts[origin.site.place] = (
+                f"Taken as intended, since the axis was added by hand: {list(origin.column)} "
+                f"broadcasts against {list(origin.flat)} in `{origin.site.text}` "
+                f"({place_text(origin.site.line())}), and all the pairs become one number."
+            )
 
-    def _report_use(self, origin: Growth, frame: FrameType, use: str) -> None:
-        site = site_of(frame)
-        where = "The same line" if site == origin.site else f"`{site.line.text}` then"
-        sequel = f" The axis was added by hand, but no pair is used as such. {where} {use}."
-        if (origin.site.filename, origin.site.line.number) not in self._log.findings:
-            self._log.add(origin.site, finding_of(origin, sequel))
+    def _report_use(self, origin: Growth, site: Site, use: str) -> None:
+        where = "The same line" if site.place == origin.site.place else f"`{site.text}` then"
+        sequel = f" No pair is used as such. {where} {use}."
+        self._log.add(origin.site, finding_of(origin, sequel), site)
 
-    def _explicit_broadcast(self, args: Args, kwargs: Kwargs, result: Any) -> None:
+    def _lined_up(self, event: Event) -> None:
         """Distributions line up their operands this way. In the user's hands it is deliberate."""
-        if len({tensor.ndim for tensor in args}) == 1:
+        tensors = event.tensors
+        if event.step.is_direct or len({tensor.ndim for tensor in tensors}) == 1:
             return
-        frames = list(distribution_frames(calling_frame()))
-        if not frames:
-            return
-        tensors = list(args)
-        if isinstance(frames[0].f_locals.get("self"), Categorical):
-            tensors = [tensor[..., 0] for tensor in tensors]  # the last axis holds the classes
+        inner = route_to(event.frame).frames[0]
+        if _is_distribution(inner) and isinstance(inner.f_locals.get("self"), Categorical):
+            tensors = [tensor.detach()[..., 0] for tensor in tensors]  # without the classes
         if pair := growing_pair(tensors):
-            self._grew(Operation.OTHER, tensors, pair, result)
+            self._grew(event, pair)
 
-    def _unsqueeze(self, args: Args, kwargs: Kwargs, result: Tensor) -> None:
-        if result.ndim > 1 and result.shape[-1] == 1:
-            source = tensors_in(args, kwargs)[0]
-            if result.shape[: source.ndim] == source.shape and user_frame():
-                self._set_mark(result, _COLUMN)
-
-    def _index(self, args: Args, kwargs: Kwargs, result: Tensor) -> None:
-        index = args[1]
-        if type(index) is tuple and index and index[-1] is None and user_frame():
-            self._set_mark(result, _COLUMN)
-
-    def _follow(self, operation: Operation, args: Args, kwargs: Kwargs, result: Any) -> None:
+    def _follow(self, event: Event) -> None:
         """Pass a mark on through an elementwise operation."""
-        if not self._marks or not any(id(value) in self._marks for value in args):
-            return
-        tensors = [args[0]] if operation is Operation.KEEP else tensors_in(args, kwargs)
-        marks = [self._mark_of(tensor) for tensor in tensors if tensor.shape == result.shape]
-        matrix = next((mark for mark in marks if mark and mark.origin), None)
-        if matrix:
-            role = _next_role(matrix.role, operation, args, result)
-            self._set_mark(result, Mark(role, matrix.origin))
+        step = event.step
+        parents = step.parents[:1] if step.name in _KEEPING else step.parents
+        marks = [parent.mark for parent in parents if parent.shape == step.shape]
+        if matrix := next((mark for mark in marks if mark and mark.origin), None):
+            step.mark = Mark(_next_role(matrix, event), matrix.origin)
         elif marks and all(mark is _COLUMN for mark in marks):
-            self._set_mark(result, _COLUMN)
-
-    def _mark_of(self, tensor: Tensor) -> Mark | None:
-        entry = self._marks.get(id(tensor))
-        return entry[0] if entry else None
-
-    def _set_mark(self, tensor: Tensor, mark: Mark) -> None:
-        marks, key = self._marks, id(tensor)
-        marks[key] = mark, weakref.ref(tensor, lambda _: marks.pop(key, None))
+            step.mark = _COLUMN
 
 
-def _next_role(role: Role, operation: Operation, args: Args, result: Tensor) -> Role:
+def _adds_last_axis(step: Step) -> bool:
+    if step.name == "__getitem__":
+        return step.options[-1:] == (None,)
+    return step.shape == (*step.parents[0].shape, 1) and len(step.shape) > 1
+
+
+def _next_role(mark: Mark, event: Event) -> Role:
+    name, args = event.step.name, event.call.args
     others = [value for value in args if not isinstance(value, Tensor) or not value.ndim]
-    if operation is Operation.KEEP or (operation is Operation.MULTIPLY and others):
-        return role
-    if operation is Operation.SUBTRACT and not others:
+    if name in _KEEPING or (name == "mul" and others):
+        return mark.role
+    if name == "sub" and not others:
         return Role.DIFFERENCE
-    is_error_term = (
-        operation is Operation.SQUARE
-        or (operation is Operation.POWER and others == [2])
-        or (operation is Operation.MULTIPLY and args[0] is args[-1])
-        # With no gradient, a mean absolute difference of all pairs is a common statistic.
-        or (operation is Operation.ABSOLUTE and result.requires_grad)
+    if mark.role is not Role.DIFFERENCE:
+        return Role.MATRIX
+    if name == "abs":
+        # The mean absolute difference of all pairs is a common statistic, but not of a model.
+        is_error = event.result.requires_grad or not torch.is_grad_enabled()
+        is_error |= any(step.name == "linear" for step, _ in event.step.ancestors())
+        return Role.LOSS_TERM if is_error else Role.DISTANCE
+    is_square = (
+        name == "square"
+        or (name == "pow" and event.step.options == (2,))
+        or (name == "mul" and args[0] is args[-1])
     )
-    return Role.LOSS_TERM if role is Role.DIFFERENCE and is_error_term else Role.MATRIX
+    return Role.LOSS_TERM if is_square else Role.MATRIX
 
 
-def _user_frame_of(pair: Pair) -> FrameType | None:
-    """The user's frame behind an operation: their own, or a distribution's on their behalf."""
-    frame: FrameType | None = calling_frame()
-    if frames := list(distribution_frames(frame)):
-        if not _pairs_rows_with_batch(frames[-1], pair):
-            return None
-        frame = frames[-1].f_back
-    return frame if frame and is_user_code(frame.f_code.co_filename) else None
+def _is_distribution(frame: FrameType) -> bool:
+    return "distributions" in frame.f_code.co_filename.split(os.sep)
 
 
-def _pairs_rows_with_batch(entry: FrameType, pair: Pair) -> bool:
-    """False where a distribution pairs rows with its own classes or components."""
+def _is_distribution_pairing(user: FrameType, pair: Pair) -> bool:
+    """True if the user called a distribution, and it pairs their rows with its own batch."""
+    frames = route_to(user).frames
+    if not all(map(_is_distribution, frames)):
+        return False
+    entry = frames[-1]
     distribution = entry.f_locals.get("self")
     if not isinstance(distribution, Distribution):
         return False

@@ -1,25 +1,17 @@
 """Recognise [N] against [N, 1], and put it into words."""
 
 import ast
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import permutations
-from types import FrameType
 
 import torch
 
-from tdtutor.checks.watch.sites import (
-    Site,
-    adds_axis,
-    definition_of,
-    expression_at,
-    name_of,
-    operands_of,
-    parent_of,
-    quote,
-    site_of,
-)
+from tdtutor.checks.watch.sites import Event, as_key, parent_of
+from tdtutor.diagnosis.origins.axes import grows, rank_birth
+from tdtutor.diagnosis.origins.sources import assignments_to
 from tdtutor.layout.describing import lineup_of
+from tdtutor.recording.history import UNSEEN, Site, Step
+from tdtutor.recording.nonfinite import is_readable
 from tdtutor.records import Finding
 
 Pair = tuple[torch.Tensor, torch.Tensor]
@@ -35,18 +27,7 @@ class Growth:
     column_name: str | None
     flat_name: str | None
     dtype: torch.dtype
-
-
-def grows(column: Sequence[int], flat: Sequence[int]) -> bool:
-    """True if `column` is `flat` plus trailing ones, and the two broadcast to more elements."""
-    rank = len(flat)
-    return (
-        len(column) > rank
-        and tuple(column[:rank]) == tuple(flat)
-        and all(size == 1 for size in column[rank:])
-        and any(size > 1 for size in flat)
-        and 0 not in flat
-    )
+    sides: tuple[Step, ...]  # what made the column, and the flat side
 
 
 def growing_pair(tensors: list[torch.Tensor]) -> Pair | None:
@@ -56,35 +37,40 @@ def growing_pair(tensors: list[torch.Tensor]) -> Pair | None:
     return None
 
 
-def growth_at(
-    frame: FrameType, tensors: list[torch.Tensor], pair: Pair, is_loss: bool = False
-) -> Growth:
-    column, flat = pair
-    names = [name_of(column, frame), name_of(flat, frame)]
-    node = expression_at(frame)
-    sides = node.args if is_loss and isinstance(node, ast.Call) else []
-    if isinstance(node, ast.BinOp | ast.Compare):
-        sides = operands_of(node)
-    if len(sides) == len(tensors) == 2:
-        # Python may swap the operands, so a side known by identity outranks their order.
-        left, right = map(quote, sides)
-        if names[0] or names[1]:
-            column_is_left = names[0] == left if names[0] else names[1] == right
-        else:
-            column_is_left = tensors[0] is column
-        if left != right:
-            names = [left, right] if column_is_left else [right, left]
-    return Growth(site_of(frame), (*column.shape,), (*flat.shape,), names[0], names[1], flat.dtype)
+def growth_at(event: Event, pair: Pair) -> Growth:
+    shapes = [tuple(tensor.shape) for tensor in pair]
+    sides = tuple(step for shape in shapes for step in event.step.parents if step.shape == shape)
+    names = [event.name_of(tensor) for tensor in pair]
+    if names[0] == names[1] or event.step.library:
+        names = [None, None]
+    return Growth(event.step.site, shapes[0], shapes[1], names[0], names[1], pair[1].dtype, sides)
 
 
-def is_written_as_pairwise(frame: FrameType, column: torch.Tensor) -> bool:
+def is_grid(flat: torch.Tensor) -> bool:
+    """True for evenly spaced values, such as positions or atoms, which are no batch's rows."""
+    if flat.ndim != 1 or len(flat) < 3 or flat.requires_grad or not is_readable(flat):
+        return False
+    gaps = flat.cpu().double().diff()
+    return bool(gaps[0] != 0) and torch.allclose(gaps, gaps[0], rtol=1e-3, atol=0)
+
+
+def is_written_as_pairwise(event: Event, column: torch.Tensor) -> bool:
     """True if the source shows intent that no call inside the block has shown."""
-    node = expression_at(frame)
-    name = name_of(column, frame)
-    for operand in operands_of(node):
-        if isinstance(operand, ast.Name) and operand.id == name:
-            return adds_axis(definition_of(operand)) or _is_sum_of_norms(node)
-    return _is_sum_of_norms(node)
+    operand = event.source_of(column)
+    if operand and any(s.name == UNSEEN and s.shape == column.shape for s in event.step.parents):
+        made = assignments_to(operand, event.step.site.filename)
+        if any(_adds_axis(getattr(statement, "value", None)) for statement in made):
+            return True
+    return _is_sum_of_norms(event.node)
+
+
+def _adds_axis(node: ast.AST | None) -> bool:
+    match node:
+        case ast.Call(func=ast.Attribute(attr="unsqueeze")):
+            return True
+        case ast.Subscript(slice=index):
+            return ast.unparse(index).rstrip(")").endswith(("None", "newaxis"))
+    return False
 
 
 def _is_sum_of_norms(node: ast.AST | None) -> bool:
@@ -114,16 +100,21 @@ def finding_of(growth: Growth, sequel: str = "") -> Finding:
     )
     squeeze = ".squeeze(-1)" * (len(column) - len(flat))
     blank = torch.zeros((), dtype=growth.dtype, device="cpu")
+    births = [birth for birth in map(rank_birth, growth.sides) if birth.name != UNSEEN]
     return Finding(
         cause=f"{column_text[0].upper()}{column_text[1:]} meets {flat_text}, and they broadcast "
         f"to {result}. Each row is paired with every row, not only with its own.{sequel}",
         fix=f"Give both the same shape first: call `{squeeze}` on the {column} side. "
         "If you do want every pair, write both axes out: `a[:, None]` and `b[None, :]`.",
-        key=next((name for name in names if name and name.isidentifier()), None),
+        key=next(filter(None, map(as_key, names)), None),
         expected=str(flat),
         actual=str(result),
         picture=lineup_of(
             [blank.expand(flat), blank.expand(column)],
             labels=[growth.flat_name or "the flat side", growth.column_name or "the column"],
         ),
+        rule="broadcast/column-against-flat",
+        trail=tuple(
+            birth.site.line(birth.made) for birth in births if birth.site.place != growth.site.place
+        )[:2],
     )

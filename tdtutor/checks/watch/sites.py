@@ -1,99 +1,92 @@
-"""Find the user's line behind a torch call, read its source, and report once a line."""
+"""Read the source of the user's call, and report once a line."""
 
 import ast
-import os
-import sys
-from collections.abc import Iterator
+import linecache
+import re
 from dataclasses import dataclass, replace
-from functools import lru_cache
-from types import FrameType, TracebackType
+from types import FrameType
 
 import executing
 import torch
 
-from tdtutor.recording.frames import is_user_code, source_line
-from tdtutor.records import Finding, SourceLine
+from tdtutor.diagnosis.origins.sources import statement_at
+from tdtutor.recording import Call
+from tdtutor.recording.history import Site, Step
+from tdtutor.records import Finding
 
-LESSON = "silent_broadcast"
-
-_HERE = os.path.dirname(__file__)
-_TORCH = os.path.dirname(torch.__file__)
-_PLUMBING = frozenset(
-    os.path.join(_TORCH, name) for name in ("overrides.py", "_tensor.py", "functional.py")
-)
-_LOSS_FILES = frozenset(
-    os.path.join(_TORCH, "nn", *parts)
-    for parts in (("functional.py",), ("modules", "loss.py"), ("modules", "module.py"))
-)
+_IGNORE = re.compile(r"#.*\btdtutor:\s*ignore\b")
 _LONGEST_QUOTE = 48
 
 
-@dataclass(frozen=True, slots=True)
-class Site:
-    """A line of the user's code. The full file name tells cells and namesakes apart."""
-
-    filename: str
-    line: SourceLine
-
-
 class Log:
-    """The first finding of each line."""
+    """The first finding of each line, and what was let through."""
 
     def __init__(self) -> None:
         self.findings: dict[tuple[str, int], Finding] = {}
+        self.silenced: set[tuple[str, int]] = set()
+        self.doubts: dict[tuple[str, int], str] = {}
 
-    def covers(self, frame: FrameType) -> bool:
-        return (frame.f_code.co_filename, frame.f_lineno) in self.findings
+    def covers(self, site: Site) -> bool:
+        return site.place in self.findings or site.place in self.silenced
 
-    def add(self, site: Site, finding: Finding) -> None:
-        place = (site.filename, site.line.number)
-        self.findings.setdefault(place, replace(finding, line=site.line, lesson=LESSON))
-
-
-def site_of(frame: FrameType) -> Site:
-    step = TracebackType(None, frame, frame.f_lasti, frame.f_lineno)
-    return Site(frame.f_code.co_filename, source_line(step))
-
-
-def calling_frame(through: frozenset[str] = frozenset()) -> FrameType:
-    """The frame that made the torch call now being checked, whoever wrote it."""
-    frame = sys._getframe(1)
-    while frame.f_back and (
-        _is_plumbing(frame.f_code.co_filename)
-        or frame.f_code.co_name == "__torch_function__"
-        or frame.f_code.co_filename in through
-    ):
-        frame = frame.f_back
-    return frame
+    def add(self, site: Site, finding: Finding, *others: Site) -> None:
+        """`others` are the further lines at which the user may silence it."""
+        if any(map(_is_silenced, (site, *others))):
+            self.silenced.add(site.place)
+        elif site.place not in self.findings:
+            line = finding.line or site.line()
+            self.findings[site.place] = replace(finding, line=line, origin=finding.origin or line)
 
 
-def user_frame() -> FrameType | None:
-    """The calling frame, if it is the user's."""
-    frame = calling_frame()
-    return frame if is_user_code(frame.f_code.co_filename) else None
+def _is_silenced(site: Site) -> bool:
+    statement = statement_at(*site.place)
+    numbers = [site.number]
+    if statement and not hasattr(statement, "body"):
+        numbers = list(range(statement.lineno, (statement.end_lineno or 0) + 1))
+    return any(_IGNORE.search(linecache.getline(site.filename, number)) for number in numbers)
 
 
-def user_frame_of_loss() -> FrameType | None:
-    """The user's frame, if nothing but torch's own loss functions and modules lies between."""
-    frame = calling_frame(through=_LOSS_FILES)
-    return frame if is_user_code(frame.f_code.co_filename) else None
+@dataclass(frozen=True, slots=True)
+class Event:
+    """A new step, while its tensors and the user's frame are still live."""
+
+    step: Step
+    call: Call
+    result: torch.Tensor
+    frame: FrameType
+
+    @property
+    def tensors(self) -> list[torch.Tensor]:
+        given = (*self.call.args, *self.call.kwargs.values())
+        return [value for value in given if isinstance(value, torch.Tensor)]
+
+    @property
+    def node(self) -> ast.AST | None:
+        return expression_at(self.frame)
+
+    def source_of(self, tensor: torch.Tensor) -> ast.expr | None:
+        """The operand that gave this tensor. Reading the frame's variables would keep them."""
+        args, written = self.call.args, []
+        match self.node:
+            case ast.BinOp(left=left, right=right):
+                written = [left, right]
+            case ast.Compare(left=left, comparators=[right]) if len(set(map(type, args))) == 1:
+                written = [left, right]  # Python asks a subclass first, whichever side it is on.
+            case ast.Call(func=func, args=given) if not any(map(_is_starred, given)):
+                written = list(given)
+                if isinstance(func, ast.Attribute) and len(args) == len(given) + 1:
+                    written.insert(0, func.value)
+        pairs = zip(args, written, strict=False) if len(args) <= len(written) else ()
+        return next((node for value, node in pairs if value is tensor), None)
+
+    def name_of(self, tensor: torch.Tensor) -> str | None:
+        node = self.source_of(tensor)
+        text = ast.unparse(node) if node else ""
+        return text if 0 < len(text) <= _LONGEST_QUOTE else None
 
 
-def distribution_frames(frame: FrameType | None) -> Iterator[FrameType]:
-    """From this frame outwards, those that belong to a library's distributions."""
-    while frame and _is_distribution(frame.f_code.co_filename):
-        yield frame
-        frame = frame.f_back
-
-
-@lru_cache(maxsize=4096)
-def _is_plumbing(filename: str) -> bool:
-    return filename in _PLUMBING or os.path.dirname(filename) == _HERE
-
-
-@lru_cache(maxsize=4096)
-def _is_distribution(filename: str) -> bool:
-    return "distributions" in filename.split(os.sep) and not is_user_code(filename)
+def _is_starred(node: ast.AST) -> bool:
+    return isinstance(node, ast.Starred)
 
 
 def expression_at(frame: FrameType) -> ast.AST | None:
@@ -105,60 +98,5 @@ def parent_of(node: ast.AST | None) -> ast.AST | None:
     return getattr(node, "parent", None)  # set by `executing`
 
 
-def operands_of(node: ast.AST | None) -> list[ast.expr]:
-    """The operands of an expression, a method's receiver first."""
-    match node:
-        case ast.BinOp(left=left, right=right) | ast.Compare(left=left, comparators=[right]):
-            return [left, right]
-        case ast.Call(func=ast.Attribute(value=receiver), args=args, keywords=keywords):
-            given = [*args, *(keyword.value for keyword in keywords)]
-            is_torch = isinstance(receiver, ast.Name) and receiver.id == "torch"
-            return given if is_torch else [receiver, *given]
-        case ast.Call(args=args, keywords=keywords):
-            return [*args, *(keyword.value for keyword in keywords)]
-    return []
-
-
-def name_of(tensor: torch.Tensor, frame: FrameType) -> str | None:
-    """What the running expression calls this tensor: a variable, or a key in one."""
-    for operand in operands_of(expression_at(frame)):
-        if isinstance(operand, ast.Name):
-            scope = frame.f_locals if operand.id in frame.f_locals else frame.f_globals
-            if scope.get(operand.id) is tensor:
-                return operand.id
-    return None
-
-
-def quote(node: ast.AST) -> str | None:
-    text = ast.unparse(node)
-    return text if len(text) <= _LONGEST_QUOTE else None
-
-
-def definition_of(node: ast.expr) -> ast.expr:
-    """For a variable, what the nearest earlier line of its scope assigns; else the node itself."""
-    if not isinstance(node, ast.Name):
-        return node
-    scope: ast.AST = node
-    while (outer := parent_of(scope)) and not isinstance(scope, ast.FunctionDef):
-        scope = outer
-    earlier = [
-        statement
-        for statement in ast.walk(scope)
-        if isinstance(statement, ast.Assign)
-        and (statement.end_lineno or 0) < node.lineno
-        and any(getattr(target, "id", None) == node.id for target in statement.targets)
-    ]
-    return max(earlier, key=lambda statement: statement.lineno).value if earlier else node
-
-
-def adds_axis(node: ast.AST) -> bool:
-    """True if the expression's last step is `unsqueeze` or indexing with None."""
-    match node:
-        case ast.Call(func=ast.Attribute(attr="unsqueeze")):
-            return True
-        case ast.Subscript(slice=index):
-            parts = index.elts if isinstance(index, ast.Tuple) else [index]
-            return any(
-                ast.unparse(part).rpartition(".")[2] in ("None", "newaxis") for part in parts
-            )
-    return False
+def as_key(name: str | None) -> str | None:
+    return name if name and name.isidentifier() else None

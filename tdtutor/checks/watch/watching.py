@@ -1,76 +1,134 @@
-"""`watch()`: catch shape bugs that raise nothing."""
+"""`watch()`: record a run, and catch the bugs in it that raise nothing."""
 
-from collections.abc import Callable
+import sys
+from collections import Counter
+from collections.abc import Iterable
+from types import FrameType
 from typing import Any, Self
 
-from torch.compiler import is_dynamo_compiling
-from torch.overrides import TorchFunctionMode
+from torch import Tensor
 
 from tdtutor.checks.watch.broadcasts import Broadcasts
-from tdtutor.checks.watch.calls import Check
 from tdtutor.checks.watch.single_rows import SingleRows
-from tdtutor.checks.watch.sites import Log
+from tdtutor.checks.watch.sites import Event, Log
+from tdtutor.course.teaching import with_lesson
+from tdtutor.recording import Call
+from tdtutor.recording.callers import Files
+from tdtutor.recording.history import Step
+from tdtutor.recording.recorder import Observer, Recorder
 from tdtutor.records import Finding
-from tdtutor.render.findings import Findings
-
-_NOTHING = "watch saw no accidental broadcast, lost batch axis or spread of one element."
-
-
-class _CheckingMode(TorchFunctionMode):
-    def __init__(self, checks: dict[object, Check]) -> None:
-        super().__init__()
-        self.checks = checks
-
-    def __torch_function__(
-        self,
-        func: Callable[..., Any],
-        types: object,
-        args: tuple[Any, ...] = (),
-        kwargs: dict[str, Any] | None = None,
-    ) -> Any:
-        result = func(*args, **kwargs) if kwargs else func(*args)
-        if is_dynamo_compiling():
-            return result
-        check = self.checks.get(func)
-        if check is not None:
-            try:  # noqa: SIM105 (`suppress` would cost more than most checks do)
-                check(args, kwargs, result)
-            except Exception:
-                pass  # An exotic tensor, such as a ragged one, must not stop the user's code.
-        return result
+from tdtutor.render.findings import FindingList, Findings
+from tdtutor.render.plain import noun_for
+from tdtutor.render.view import View
 
 
-class Watch:
+class _Checks:
+    """Listens to one recorder."""
+
+    def __init__(self, log: Log) -> None:
+        self._shapes = (Broadcasts(log), SingleRows(log))
+
+    def on_step(self, step: Step, call: Call, result: Tensor, frame: FrameType) -> None:
+        event = Event(step, call, result, frame)
+        if not result.is_nested:
+            for checker in self._shapes:
+                checker.check(event)
+
+    def on_join(self, step: Step, tensors: list[Tensor], frame: FrameType) -> None:
+        pass
+
+
+class Watch(View):
     """The findings of a `with watch()` block, readable during it and after it."""
 
-    def __init__(self) -> None:
+    def __init__(
+        self, values: bool = False, include: Iterable[str] = (), observer: Observer | None = None
+    ) -> None:
+        self._values = values
+        self._include = (include,) if isinstance(include, str) else tuple(include)
+        Files(self._include)  # A wrong name is refused here, before any of the user's code runs.
+        self._observer = observer
         self._log = Log()
-        self._modes: list[_CheckingMode] = []
+        self._calls: Counter[str] = Counter()
+        self._skipped: dict[str, str] = {}
+        self._recorders: list[Recorder] = []
 
     @property
     def findings(self) -> list[Finding]:
-        return list(self._log.findings.values())
+        return FindingList(map(with_lesson, self._log.findings.values()))
+
+    @property
+    def checked(self) -> int:
+        """The operations seen in the user's code, and in the parts of torch that it called."""
+        return self._calls.total() - self._unchecked().total()
+
+    @property
+    def notes(self) -> list[str]:
+        """What was not checked, or was let through."""
+        log = self._log
+        notes = [text for place, text in log.doubts.items() if place not in log.findings]
+        if unchecked := self._unchecked():
+            packages = sorted(unchecked)
+            notes.append(
+                f"Not checked: operations inside installed code ({', '.join(packages)}). "
+                f'To check a package as your own, pass `include=["{packages[0]}"]`.'
+            )
+        if _has_compiled():
+            notes.append("Not checked: code that ran under `torch.compile`.")
+        if self._skipped:
+            calls = ", ".join(f"`{name}`" for name in sorted(self._skipped)[:6])
+            notes.append(f"Not checked: calls of {calls} on tensors that could not be read.")
+        if count := len(log.silenced):
+            notes.append(f"`# tdtutor: ignore` silenced {count} {noun_for(count, 'line')}.")
+        return notes
+
+    def _unchecked(self) -> Counter[str]:
+        installed = (name for name in self._calls if name.partition(".")[0] not in ("", "torch"))
+        return Counter({name: self._calls[name] for name in installed})
 
     def __enter__(self) -> Self:
-        mode = _CheckingMode(Broadcasts(self._log).checks() | SingleRows(self._log).checks())
-        mode.__enter__()
-        self._modes.append(mode)
+        recorder = Recorder(self._values, self._include, _Checks(self._log), self._observer)
+        recorder.calls, recorder.skipped = self._calls, self._skipped
+        self._recorders.append(recorder.__enter__())
         return self
 
     def __exit__(self, *raised: Any) -> None:
-        self._modes.pop().__exit__(*raised)
+        self._recorders.pop().__exit__(*raised)
+
+    def _display(self) -> Findings:
+        count = self.checked
+        nothing = "watch saw no torch operation of yours on this thread, so it checked nothing."
+        if count:
+            nan = "NaN, " if self._values else ""
+            unread = "" if self._values else "NaN (that takes `values=True`), "
+            nothing = (
+                f"watch checked {count:,} {noun_for(count, 'operation')}, and saw no {nan}"
+                "accidental broadcast, lost batch axis, spread of one element or overwritten "
+                f"tensor. It did not look at {unread}numpy, other threads or other processes."
+            )
+        return Findings(self.findings, nothing=nothing, notes=self.notes)
 
     def __repr__(self) -> str:
-        return repr(Findings(self.findings, nothing=_NOTHING))
+        return repr(self._display())
 
-    def _repr_mimebundle_(self, **options: Any) -> Any:
-        return Findings(self.findings, nothing=_NOTHING)._repr_mimebundle_(**options)
+    def html(self) -> str:
+        return self._display().html()
 
 
-def watch() -> Watch:
+def _has_compiled() -> bool:
+    dynamo = sys.modules.get("torch._dynamo.utils")
+    return bool(dynamo and dynamo.counters.get("stats", {}).get("unique_graphs"))
+
+
+def watch(values: bool = False, include: Iterable[str] = ()) -> Watch:
     """Use as `with watch() as w:`, then read `w.findings` or display `w`.
 
     It reports, once a line and only in your own code: [N] against [N, 1] growing to [N, N],
-    a `squeeze()` that removes a batch axis of one, and `std` or `var` over one element.
+    a `squeeze()` that removes a batch axis of one, `std` or `var` over one element, and a stored
+    tensor that is overwritten. `values=True` reads data too, to find the first NaN or infinity.
+    `include` names installed packages that count as your own.
+
+    It also records where each tensor came from, so that `diagnose` can lead from an error that
+    was raised inside the block to the line at fault.
     """
-    return Watch()
+    return Watch(values, include)

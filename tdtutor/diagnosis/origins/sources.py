@@ -1,0 +1,105 @@
+"""Read the user's source, for the values that no torch call made: arrays, lists and numbers."""
+
+import ast
+import linecache
+from collections.abc import Iterator
+from functools import lru_cache
+
+from tdtutor.recording.frames import line_at
+from tdtutor.records import SourceLine
+
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_ADDERS = ("append", "appendleft", "extend", "insert", "add")
+
+
+def tree_of(filename: str) -> ast.Module:
+    return _parse("".join(linecache.getlines(filename)))
+
+
+@lru_cache(maxsize=32)
+def _parse(text: str) -> ast.Module:
+    try:
+        tree = ast.parse(text)
+    except (SyntaxError, ValueError):
+        return ast.Module([], [])
+    for node in ast.walk(tree):
+        for child in ast.iter_child_nodes(node):
+            child.parent = node  # type: ignore[attr-defined]
+    return tree
+
+
+def enclosing(node: ast.AST | None, *kinds: type) -> ast.AST | None:
+    while node is not None and not isinstance(node, kinds):
+        node = getattr(node, "parent", None)
+    return node
+
+
+def statement_at(filename: str, number: int) -> ast.stmt | None:
+    """The innermost statement that covers a line."""
+    found = None
+    for node in ast.walk(tree_of(filename)):
+        if isinstance(node, ast.stmt) and node.lineno <= number <= (node.end_lineno or 0):
+            found = node
+    return found
+
+
+def line_of(filename: str, node: ast.AST, note: str = "") -> SourceLine:
+    function = getattr(enclosing(node, *_FUNCTIONS), "name", "")
+    return line_at(filename, getattr(node, "lineno", 0), function, note=note)
+
+
+def _scope_of(variable: ast.expr, filename: str) -> Iterator[ast.AST]:
+    """The nodes that can mean the same thing by this name, or by this attribute."""
+    here = statement_at(filename, variable.lineno)
+    if isinstance(variable, ast.Attribute):
+        is_own = ast.unparse(variable.value) == "self"
+        yield from ast.walk((is_own and enclosing(here, ast.ClassDef)) or tree_of(filename))
+        return
+    function = enclosing(here, *_FUNCTIONS)
+    if function and not any(_binds(node, variable) for node in ast.walk(function)):
+        function = None
+    for node in ast.walk(function or tree_of(filename)):
+        if enclosing(node, *_FUNCTIONS) is function:
+            yield node
+
+
+def _is_same(node: ast.AST, variable: ast.expr) -> bool:
+    if isinstance(variable, ast.Attribute):
+        return isinstance(node, ast.Attribute) and node.attr == variable.attr
+    return isinstance(node, ast.Name) and node.id == getattr(variable, "id", None)
+
+
+def _binds(node: ast.AST, variable: ast.expr) -> bool:
+    if isinstance(node, ast.arg):
+        return node.arg == getattr(variable, "id", None)
+    return _is_same(node, variable) and isinstance(getattr(node, "ctx", None), ast.Store)
+
+
+def assignments_to(variable: ast.expr, filename: str) -> list[ast.stmt]:
+    """Every statement that binds a name or an attribute, in the order of the file."""
+    if not isinstance(variable, ast.Name | ast.Attribute):
+        return []
+    targets = (node for node in _scope_of(variable, filename) if _binds(node, variable))
+    found = (enclosing(node, ast.stmt) for node in targets if not isinstance(node, ast.arg))
+    return sorted({each for each in found if isinstance(each, ast.stmt)}, key=lambda s: s.lineno)
+
+
+def additions_to(variable: ast.expr, filename: str) -> list[ast.Call]:
+    """The calls that put something into a list or a buffer of this name."""
+    return [
+        node
+        for node in _scope_of(variable, filename)
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute)
+        if node.func.attr in _ADDERS and _is_same(node.func.value, variable)
+    ]
+
+
+def variables_in(node: ast.AST) -> list[ast.expr]:
+    """The names and attributes that a statement's own line, or an expression, reads."""
+    part = getattr(node, "iter", None) or getattr(node, "test", None) or node
+    return [
+        each
+        for each in ast.walk(part)
+        if isinstance(each, ast.Name | ast.Attribute) and isinstance(each.ctx, ast.Load)
+        if getattr(each, "id", "") != "self"
+    ]

@@ -1,0 +1,91 @@
+"""Whose code made a torch call: the user's, torch's on their behalf, or a library's."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable
+from importlib.util import find_spec
+from types import FrameType
+from typing import NamedTuple
+
+import torch
+
+from tdtutor.errors import UserError
+from tdtutor.recording.frames import is_user_code
+
+USER, LIBRARY, OPTIMIZER = "user", "library", "optimizer"
+
+_TORCH = os.path.join(os.path.dirname(torch.__file__), "")
+_OURS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
+_PLUMBING = frozenset(_TORCH + name for name in ("overrides.py", "_tensor.py", "functional.py"))
+_TORCH_LIBRARIES = ("torch.distributions", "torch.utils.data")
+_GENERATED = re.compile(r"^<eval_with_key>|[\\/]torchinductor_[^\\/]*[\\/]")
+
+
+class Files(dict[str, str]):
+    """Each file name's owner: USER, LIBRARY or OPTIMIZER."""
+
+    def __init__(self, include: Iterable[str]) -> None:
+        self._included = tuple(path for name in include for path in _paths_of(name))
+
+    def __missing__(self, filename: str) -> str:
+        owner = LIBRARY
+        if filename.startswith(os.path.join(_TORCH, "optim", "")):
+            owner = OPTIMIZER
+        elif filename.startswith(self._included) or (
+            is_user_code(filename) and not _GENERATED.search(filename)
+        ):
+            owner = USER
+        return self.setdefault(filename, owner)
+
+    def is_users(self, filename: str) -> bool:
+        return self[filename] is USER
+
+
+def _paths_of(name: str) -> list[str]:
+    if not isinstance(name, str):
+        raise UserError(f'`include` takes names such as "my_package", and was given {name!r}.')
+    if name.partition(".")[0] in ("torch", "tdtutor"):
+        raise UserError(f"`include` cannot name {name}: its calls are put down to their callers.")
+    try:
+        spec = find_spec(name)
+    except (ImportError, ValueError):
+        spec = None
+    if spec is None:
+        raise UserError(
+            f"`include` names {name!r}, which cannot be imported here. "
+            "Give the name that follows `import`, not the one that pip takes."
+        )
+    folders = [os.path.join(folder, "") for folder in spec.submodule_search_locations or ()]
+    return folders or [spec.origin or name]
+
+
+class Route(NamedTuple):
+    """How the user's line led to the call that is being recorded."""
+
+    frames: list[FrameType]  # those between the two, innermost first, without torch's dispatching
+    library: str
+
+    @property
+    def is_direct(self) -> bool:
+        return not self.frames
+
+
+def route_to(user: FrameType) -> Route:
+    frames, library = [], ""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame is not user:
+        code = frame.f_code
+        if not (
+            code.co_filename in _PLUMBING
+            or code.co_filename.startswith(_OURS)
+            or code.co_name == "__torch_function__"
+        ):
+            frames.append(frame)
+            module = str(frame.f_globals.get("__name__"))
+            if module.startswith(_TORCH_LIBRARIES):
+                library = next(name for name in _TORCH_LIBRARIES if module.startswith(name))
+            elif (package := module.partition(".")[0]) != "torch":
+                library = library if package in sys.stdlib_module_names else package
+        frame = frame.f_back
+    return Route(frames, library)

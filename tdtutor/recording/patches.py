@@ -1,0 +1,99 @@
+"""Stand-ins for the few torch functions that a function mode misses or upsets.
+
+They are in place only while a recorder is, and each calls the function that it replaces.
+"""
+
+import sys
+import threading
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import torch
+from torch.overrides import handle_torch_function
+
+from tdtutor.recording.history import History
+
+_from_numpy = torch.from_numpy
+_has_torch_function = torch.overrides.has_torch_function
+_swap_tensors = torch.utils.swap_tensors
+
+
+class Patch:
+    """An attribute that is replaced for as long as anyone, on any thread, needs it."""
+
+    def __init__(self, home: object, name: str, stand_in: Callable[..., Any]) -> None:
+        self._home, self._name, self._stand_in = home, name, stand_in
+        self._original = getattr(home, name)
+        self._users = 0
+
+    def install(self) -> None:
+        with _lock:
+            self._users += 1
+            if getattr(self._home, self._name) is self._original:
+                setattr(self._home, self._name, self._stand_in)
+
+    def remove(self) -> None:
+        with _lock:
+            self._users -= 1
+            if not self._users and getattr(self._home, self._name) is self._stand_in:
+                setattr(self._home, self._name, self._original)
+
+
+def from_numpy(array: Any, /) -> torch.Tensor:
+    """`torch.from_numpy`, which no mode is told of."""
+    if torch.compiler.is_dynamo_compiling() or not _only_recorders():
+        return _from_numpy(array)
+    return handle_torch_function(from_numpy, (), array)
+
+
+def has_torch_function(values: Any) -> bool:
+    """Attention layers ask this, and under any mode would give up their fused kernels."""
+    if torch.compiler.is_dynamo_compiling() or not _only_recorders():
+        return _has_torch_function(values)
+    return bool(set(map(type, torch.overrides._get_overloaded_args(values))) - {torch.Tensor})
+
+
+@wraps(_swap_tensors)
+def swap_tensors(first: torch.Tensor, second: torch.Tensor) -> None:
+    """`torch.utils.swap_tensors`, which refuses a tensor that has a weak reference."""
+    for history in History.active():
+        history.tensors.pop(id(first), None)
+        history.tensors.pop(id(second), None)
+    with torch._C.DisableTorchFunction():
+        _swap_tensors(first, second)
+
+
+def with_l1_weight(kwargs: dict[str, Any] | None) -> dict[str, Any] | None:
+    """`l1_loss` leaves its `weight` out of the call that it hands to a mode. This puts it back."""
+    frame = sys._getframe(2).f_back
+    if frame and frame.f_code is torch.nn.functional.l1_loss.__code__:
+        weight = frame.f_locals.get("weight")
+        return kwargs if weight is None else {**(kwargs or {}), "weight": weight}
+    return kwargs
+
+
+def _only_recorders() -> bool:
+    modes = torch.overrides._get_current_function_mode_stack()
+    is_ours = (type(mode).__module__.startswith("tdtutor.") for mode in modes)
+    return torch._C._is_torch_function_mode_enabled() and all(is_ours)
+
+
+_lock = threading.Lock()
+_PATCHES = (
+    Patch(torch, "from_numpy", from_numpy),
+    Patch(torch.overrides, "has_torch_function", has_torch_function),
+    Patch(torch.utils, "swap_tensors", swap_tensors),
+)
+# TorchScript knows its built-in functions by identity.
+torch.jit._builtins._register_builtin(has_torch_function, "aten::has_torch_function")
+
+
+def install() -> None:
+    for patch in _PATCHES:
+        patch.install()
+
+
+def remove() -> None:
+    for patch in _PATCHES:
+        patch.remove()
