@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tdtutor.checks.batch import check_batch
     from tdtutor.checks.env.checking import check_env
     from tdtutor.checks.watch.watching import watch
     from tdtutor.diagnosis import diagnose
@@ -17,9 +18,20 @@ if TYPE_CHECKING:
     from tdtutor.lesson.start_page import overview
 
 __version__ = "0.1.0"
-__all__ = ["check_env", "compare", "diagnose", "exercise", "overview", "predict", "show", "watch"]
+__all__ = [
+    "check_batch",
+    "check_env",
+    "compare",
+    "diagnose",
+    "exercise",
+    "overview",
+    "predict",
+    "show",
+    "watch",
+]
 
 _HOMES = {
+    "check_batch": "checks.batch",
     "check_env": "checks.env.checking",
     "compare": "lesson.comparing",
     "diagnose": "diagnosis",

@@ -18,12 +18,20 @@ def seeded() -> Iterator[None]:
     gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
     try:
         with torch.random.fork_rng(devices=gpus):
-            random.seed(SEED)
-            np.random.seed(SEED)
-            torch.default_generator.manual_seed(SEED)
-            if gpus:
-                torch.cuda.manual_seed_all(SEED)
+            reseed()
             yield
     finally:
         random.setstate(python_state)
         np.random.set_state(numpy_state)
+
+
+def reseed() -> None:
+    """Inside `seeded`, start the same random numbers again."""
+    import numpy as np
+    import torch
+
+    random.seed(SEED)
+    np.random.seed(SEED)
+    torch.default_generator.manual_seed(SEED)
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed_all(SEED)

@@ -1,0 +1,25 @@
+"""Stand between the user's code and torch, to make each call in another way."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch.overrides import TorchFunctionMode
+
+Hook = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
+
+
+class Interception(TorchFunctionMode):
+    """Inside it, `hook(function, args, kwargs)` makes every torch call and returns the result."""
+
+    def __init__(self, hook: Hook) -> None:
+        super().__init__()
+        self._hook = hook
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: object,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        return self._hook(func, args, kwargs or {})
