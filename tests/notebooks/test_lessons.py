@@ -10,6 +10,7 @@ from tdtutor.course.manifest import builtin_folder, load_course
 from tdtutor.lesson.grading import grade, load_definition
 
 COURSE = load_course(builtin_folder())
+LESSONS = [lesson for lesson in COURSE.lessons if "capstone" not in lesson.id]
 EXERCISES = [(lesson, name) for lesson in COURSE.lessons for name in lesson.exercises]
 
 
@@ -31,10 +32,10 @@ def test_only_the_solution_passes(lesson, name):
     # nbval proves that the starter really gives this stored verdict.
     cells = notebook_of(lesson)["cells"]
     (cell,) = [cell for cell in cells if name in notebooks.first_arguments(cell, "exercise")]
-    assert "Not solved yet" in notebooks.text_of(cell["outputs"][-1]["data"]["text/plain"])
+    assert "Not started" in notebooks.text_of(cell["outputs"][-1]["data"]["text/plain"])
 
 
-@pytest.mark.parametrize("lesson", COURSE.lessons[:-1], ids=lambda lesson: lesson.id)
+@pytest.mark.parametrize("lesson", LESSONS, ids=lambda lesson: lesson.id)
 def test_a_lesson_has_every_part(lesson):
     cells = notebook_of(lesson)["cells"]
     prose = "\n".join(notebooks.text_of(c["source"]) for c in cells if c["cell_type"] == "markdown")
@@ -48,7 +49,7 @@ def test_a_lesson_has_every_part(lesson):
     assert re.search(r"!\[.{20,}\]\(figures/", prose)
     assert calls("predict")
     assert calls("compare")
-    assert calls("diagnose") or calls("watch") or calls("check_env")
+    assert any(map(calls, ["diagnose", "watch", "check_env", "check_batch"]))
     assert any("symptoms" in notebooks.tags_of(cell) for cell in cells)
     for cell in calls("diagnose"):
         assert notebooks.text_of(cell["outputs"][-1]["data"]["text/plain"]).startswith("Cause:")

@@ -87,7 +87,9 @@ def shapes_in(inputs: Inputs) -> list[tuple[int, ...]]:
 
     first = inputs[0] if inputs else None
     if isinstance(first, list) and len({item.shape[:1] for item in tensors_in(first)}) > 1:
-        raise UserError("The first input is a list of tensors that differ in length. Stack or pad them.")
+        raise UserError(
+            "The first input is a list of tensors that differ in length. Stack or pad them."
+        )
     rebuilt(inputs, note)
     return shapes
 

@@ -143,7 +143,9 @@ def marks(checked):
 def test_the_map_is_a_diagonal_or_blocks_and_marks_the_leak():
     assert marks(check_batch(torch.tanh, X[:3])) == ["■··", "·■·", "··■"]
     assert marks(check_batch(lambda x: x.cumsum(0), X[:3])) == ["■✗✗", "·■✗", "··■"]
-    in_pairs = check_batch(lambda x: x.view(-1, 2).softmax(1).flatten(), X[:, 0], groups=[0, 0, 1, 1])
+    in_pairs = check_batch(
+        lambda x: x.view(-1, 2).softmax(1).flatten(), X[:, 0], groups=[0, 0, 1, 1]
+    )
     assert marks(in_pairs) == ["■■··", "■■··", "··■■", "··■■"]
     across = check_batch(lambda x: x.cumsum(1), X[:1, :3], ends=torch.tensor([[0, 1, 0]]))
     assert marks(across) == ["■■✗", "·■✗", "··■"]

@@ -16,7 +16,12 @@ from tdtutor import check_batch
 
 CASES = Path(__file__).parent / "cases"
 LAWS = json.loads((CASES / "laws.json").read_text())
-FAMILIES = {"rows": ("axis", "group"), "groups": "group", "padding": "padding", "episodes": "episode"}
+FAMILIES = {
+    "rows": ("axis", "group"),
+    "groups": "group",
+    "padding": "padding",
+    "episodes": "episode",
+}
 
 RIGHT = torch.arange(6) < torch.tensor([6, 3, 4, 2])[:, None]
 LEFT = RIGHT.flip(1)
@@ -382,7 +387,8 @@ class Steps:
     ],
 )
 @pytest.mark.parametrize(
-    "wrap", [lambda y: {"y": y}, lambda y: (None, [y]), lambda y: TensorDict(y=y), torch.Tensor.numpy]
+    "wrap",
+    [lambda y: {"y": y}, lambda y: (None, [y]), lambda y: TensorDict(y=y), torch.Tensor.numpy],
 )
 def test_containers_in_and_out(batch, read, wrap):
     assert check_batch(lambda batch: wrap(read(batch).softmax(0)), batch).findings

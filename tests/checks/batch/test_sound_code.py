@@ -32,7 +32,9 @@ def test_gae(options):
     gae = GAE(gamma=0.9, lmbda=0.8, value_network=critic, **options)
     after = {"observation": torch.randn(3, 7, 2), "reward": torch.randn(3, 7, 1)}
     after |= {"done": ENDS, "terminated": ENDS & (torch.arange(3) == 0)[:, None, None]}
-    batch = TensorDict({"observation": torch.randn(3, 7, 2), "next": after}, [3, 7], names=[None, "time"])
+    batch = TensorDict(
+        {"observation": torch.randn(3, 7, 2), "next": after}, [3, 7], names=[None, "time"]
+    )
     weight = critic.module.weight
     assert_clear(check_batch(gae, batch, ends=ENDS), "7 episodes, 4 of them alone")
     assert critic.module.weight is weight
