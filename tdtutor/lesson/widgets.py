@@ -23,15 +23,18 @@ _STYLE = f"""<style>
 .tdtutor-choice > .widget-html {{ flex: 0 0 7em; overflow-wrap: anywhere }}
 .tdtutor-choice .widget-toggle-buttons {{ flex: 1 1 0; margin: 0 }}
 .tdtutor-choice .mod-active {{ font-weight: bold }}
-.tdtutor-map {{ margin: 8px 2px 2px; padding: 2px; gap: 3px; max-height: 26em; overflow: auto }}
-.tdtutor-map > .widget-html {{ margin: 0; padding: 0 6px; overflow-wrap: anywhere }}
+.tdtutor-map {{ margin: 8px 2px 2px; padding: 2px; gap: 3px; align-items: center;
+  max-height: 26em; overflow: auto }}
+.tdtutor-map > .widget-html {{ margin: 0; padding: 0 5px }}
+.tdtutor-map .widget-html-content {{ line-height: 1.2 }}
 .tdtutor-map > .widget-button {{ margin: 0; width: auto; height: 24px; line-height: 24px;
-  padding: 0 6px; text-align: left }}
+  padding: 0 0 0 5px; text-align: left }}
 .tdtutor-map .tdtutor-current {{ font-weight: bold;
   box-shadow: inset 0 0 0 2px currentColor !important }}
 .tdtutor-panel button:focus-visible {{ outline: 2px solid var(--jp-brand-color1) !important }}
 {_TINTS}
 {_GONE} :is(.tdtutor-choice, .tdtutor-map, .tdtutor-actions, button) {{ display: none }}
+{_GONE} .jupyter-widgets-disconnected::before {{ display: none }}
 {_GONE}::before {{ content: "The kernel that made this has gone. Run the cells again to use it.";
   font: italic 13px var(--jp-ui-font-family, sans-serif); color: inherit; border: none;
   background: none; text-align: left; padding: 4px 2px }}

@@ -164,7 +164,9 @@ def _map(board: Board) -> str:
 
 
 def _card(outcome: Outcome, where: str, live: bool) -> str:
-    setting = where and markup.line(f"{markup.faint('with')} {markup.code(where)}")
+    setting = (
+        where and f'<div class="tdtutor-where">{markup.faint("with")} {markup.code(where)}</div>'
+    )
     title = "⚠ Runs, but the result holds NaN" if outcome.has_nan else _TITLES[outcome.status]
     return markup.card(TONES[outcome.status], title, setting + outcome_html(outcome, live=live))
 

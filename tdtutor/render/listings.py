@@ -71,7 +71,8 @@ def listing_html(lines: Iterable[Line], first_variant: str) -> str:
             shape = f'<span style="opacity:0.75">{shape}</span>'
         shape = shape and f'<span style="margin-left:auto;padding:0 4px 0 2em">{shape}</span>'
         style = f"display:flex;flex-wrap:wrap;{tints[line.sign]}"
-        rows.append(f'<span style="{style}"><span>{source}</span>{shape}</span>')
+        source = f'<span style="padding-left:6em;text-indent:-6em">{source}</span>'  # if it wraps
+        rows.append(f'<span style="{style}">{source}{shape}</span>')
     return markup.pre_html("".join(rows))
 
 
