@@ -6,6 +6,7 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 
 from tdtutor.cli import locating
+from tdtutor.course.editions import Editions
 from tdtutor.lesson.start_page import overview_of
 
 
@@ -16,6 +17,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def main(args: Namespace) -> int:
     course, workspace = locating.locate(args)
+    course = Editions.of(workspace).as_kept(course)
     overview = overview_of(course, workspace)
     if args.json:
         rows = [asdict(one) | overview.standings[one.id].figures() for one in course.lessons]

@@ -1,10 +1,11 @@
 """The --course and --workspace options, and what they default to."""
 
+import os
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from tdtutor.course.manifest import MANIFEST, Course, builtin_folder, load_course
-from tdtutor.course.workspace import Workspace, default_folder, enclosing_workspace
+from tdtutor.course.manifest import Course, builtin_folder, load_course
+from tdtutor.course.workspace import IN_USE, Workspace, default_folder, enclosing_workspace
 
 
 def add_options(parser: ArgumentParser) -> None:
@@ -15,24 +16,24 @@ def add_options(parser: ArgumentParser) -> None:
         "--workspace",
         type=Path,
         metavar="DIR",
-        help="your copy (default: the one you are in, or ~/tdtutor-workspace/COURSE_ID)",
+        help="your copy (default: the one in use, or ~/tdtutor-workspace/COURSE_ID)",
     )
 
 
 def locate(args: Namespace) -> tuple[Course, Workspace]:
     named = Workspace(args.workspace.expanduser().resolve()) if args.workspace else None
+    in_use = [each for each in (enclosing_workspace(Path.cwd()), _served_workspace()) if each]
     if args.course:
         course = load_course(args.course)
-        return course, named or Workspace(default_folder(course.id))
-    workspace = named or enclosing_workspace(Path.cwd())
-    if workspace is None:
-        course = load_course(builtin_folder())
-        return course, Workspace(default_folder(course.id))
-    state = workspace.state()
-    if state.source and (Path(state.source) / MANIFEST).is_file():
-        return load_course(Path(state.source)), workspace
-    builtin = load_course(builtin_folder())
-    if state.course in ("", builtin.id):
-        return builtin, workspace
-    # The course has moved, or is on another machine. The workspace is a whole copy of it.
-    return load_course(workspace.folder), workspace
+        matching = (each for each in in_use if each.state().course == course.id)
+        return course, named or next(matching, Workspace(default_folder(course.id)))
+    if workspace := named or next(iter(in_use), None):
+        return workspace.source_course(), workspace
+    course = load_course(builtin_folder())
+    return course, Workspace(default_folder(course.id))
+
+
+def _served_workspace() -> Workspace | None:
+    """The workspace of the JupyterLab whose terminal this is."""
+    folder = os.environ.get(IN_USE)
+    return enclosing_workspace(Path(folder).resolve()) if folder else None

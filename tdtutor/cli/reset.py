@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from tdtutor.cli import locating
+from tdtutor.course.backups import BACKUPS
 from tdtutor.course.delivery import reset
 from tdtutor.errors import UserError
 
@@ -20,9 +21,10 @@ def main(args: Namespace) -> int:
             f"There is no workspace at {workspace.folder}. "
             "Name yours with --workspace, or make one with `tdtutor start`."
         )
-    if course.folder == workspace.folder:
-        raise UserError("This workspace's course folder was not found. Name it with --course.")
-    for backup in reset(course, workspace, lesson):
+    for backup in reset(course, workspace, lesson.notebook):
         print(f"Your copy is kept as {backup}")
-    print(f"{lesson.notebook} is fresh. If it is open, use File > Reload Notebook from Disk.")
+    print(
+        f"{lesson.notebook} is fresh. If JupyterLab has it open, it puts your unsaved edits in "
+        f"{BACKUPS}/ too, and reloads it. In another editor, save them under a new name first."
+    )
     return 0

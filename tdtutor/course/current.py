@@ -4,13 +4,15 @@ from pathlib import Path
 from typing import Any
 
 from tdtutor.course import notebooks
+from tdtutor.course.editions import Editions
 from tdtutor.course.manifest import Course, builtin_folder, enclosing_course, load_course
 from tdtutor.course.workspace import Workspace, enclosing_workspace
 from tdtutor.errors import UserError
 
 
 def current_course() -> Course:
-    return load_course(enclosing_course(Path.cwd()) or builtin_folder())
+    course = load_course(enclosing_course(Path.cwd()) or builtin_folder())
+    return Editions.of(Workspace(course.folder)).as_kept(course)
 
 
 def current_workspace() -> Workspace | None:

@@ -2,25 +2,25 @@
 
 import hashlib
 import os
-import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from datetime import datetime
-from itertools import count
+from functools import lru_cache
 from pathlib import Path
 
 from tdtutor.course import notebooks
+from tdtutor.course.backups import BACKUPS, back_up
+from tdtutor.course.editions import Editions, Stamp, stamp_of, stamped
 from tdtutor.course.files import write_whole
-from tdtutor.course.manifest import Course, Lesson, builtin_folder
+from tdtutor.course.manifest import Course, Lesson, builtin_folder, load_course
 from tdtutor.course.progress import PROGRESS
 from tdtutor.course.sources import fingerprints
 from tdtutor.course.workspace import PRIVATE, State, Workspace, default_learner
 from tdtutor.errors import UserError
 
-BACKUPS = "backups"
 _NOT_COURSE_MATERIAL = {"__pycache__", "node_modules", BACKUPS, PROGRESS}
+_MADE_BY_THE_SYSTEM = {"lost+found", "desktop.ini", "Thumbs.db"}
 
 
 @dataclass
@@ -32,36 +32,74 @@ class Changes:
     retired: list[str] = field(default_factory=list)  # no longer in the course
 
 
+@dataclass(frozen=True)
+class Version:
+    """What delivery compares of a file."""
+
+    digest: str
+    is_notebook: bool = False  # and a readable one
+    stamp: Stamp = Stamp()
+    tags: frozenset[tuple[str, str]] = frozenset()  # each with its cell's text
+
+
 def deliver(course: Course, workspace: Workspace, learner: str | None = None) -> Changes:
-    for name in course.notebooks:
-        notebooks.read_notebook(course.folder / name)
-    names = list(course_files(course))
-    changes = Changes()
-    with _opened(course, workspace) as state:
-        for name in names:
-            _deliver_file(course, workspace, state, name, changes)
-        for name in sorted(state.files.keys() - set(names)):
-            del state.files[name]
-            if (workspace.folder / name).exists():
-                changes.retired.append(name)
-        state.learner = learner or state.learner or default_learner()
-    workspace.announce(course.outline)
-    return changes
+    with _delivering(course, workspace) as delivery:
+        delivery.bring_up_to_date()
+        delivery.state.learner = learner or delivery.state.learner or default_learner()
+    return delivery.changes
 
 
-def reset(course: Course, workspace: Workspace, lesson: Lesson) -> list[Path]:
-    """Put back the lesson's notebook and exercise files. Gives the backups that were made."""
-    exercises = [course.exercise_file(name).relative_to(course.folder) for name in lesson.exercises]
+def reset(course: Course, workspace: Workspace, name: str) -> list[Path]:
+    """Put back a notebook and its exercise files. Gives the backups that were made."""
+    if course.folder == workspace.folder:
+        raise UserError(
+            "This workspace's course folder was not found, so there is no fresh copy. "
+            "Name the folder: `tdtutor start --course DIR`."
+        )
+    lesson = course.lesson_in(name)
     backups = []
-    with _opened(course, workspace) as state:
-        for name in (lesson.notebook, *(path.as_posix() for path in exercises)):
-            source, target = course.folder / name, workspace.folder / name
-            fresh = _as_delivered(source)
-            if target.exists() and (name == lesson.notebook or _digest(target) != _digest(source)):
-                backups.append(_back_up(target, workspace))
-            write_whole(target, fresh)
-            _remember(state, name, source)
+    with _delivering(course, workspace) as delivery:
+        for file in (name, *map(_exercise_name, lesson.exercises if lesson else ())):
+            source, target = course.folder / file, workspace.folder / file
+            unedited = (version_of(source).digest, delivery.state.files.get(file))
+            if target.exists() and (file == name or version_of(target).digest not in unedited):
+                backups.append(back_up(workspace, file))
+            delivery.write(file, source)
+        # A newer notebook may need newer figures or data. Other notebooks may be open, and stay.
+        delivery.bring_up_to_date(leave_notebooks=True)
     return backups
+
+
+def outdated_notebooks(course: Course, workspace: Workspace) -> list[str]:
+    """The notebooks in the workspace of which the course has a newer edition."""
+    editions, delivered = Editions.of(workspace), workspace.state().files
+    outdated = []
+    for name in course.notebooks:
+        if (course.folder / name).is_file() and (workspace.folder / name).is_file():
+            offered, present = version_of(course.folder / name), version_of(workspace.folder / name)
+            edition = editions.edition(name, present.stamp, delivered)
+            if offered.is_notebook and offered.digest not in (edition, present.digest):
+                outdated.append(name)
+    return outdated
+
+
+def version_of(path: Path) -> Version:
+    return _version_of(path, hashlib.sha256(path.read_bytes()).hexdigest())
+
+
+# JupyterLab's panel asks after every save, and parsing is most of the cost.
+@lru_cache(maxsize=128)
+def _version_of(path: Path, digest_of_bytes: str) -> Version:
+    if path.suffix == ".ipynb":
+        with suppress(UserError):  # a damaged notebook may still hold the learner's work
+            notebook = notebooks.read_notebook(path)
+            tags = frozenset(
+                (str(tag), notebooks.text_of(cell["source"]))
+                for cell in notebook["cells"]
+                for tag in notebooks.tags_of(cell)
+            )
+            return Version(notebooks.writing_digest(notebook), True, stamp_of(notebook), tags)
+    return Version(digest_of_bytes)
 
 
 def course_files(course: Course) -> Iterator[str]:
@@ -85,14 +123,116 @@ def _is_foreign(folder: Path) -> bool:
     return any((folder / mark).exists() for mark in ("pyvenv.cfg", "conda-meta", PRIVATE))
 
 
+def _exercise_name(exercise_id: str) -> str:
+    return f"exercises/{exercise_id}.py"
+
+
+@dataclass
+class _Delivery:
+    course: Course
+    names: list[str]
+    workspace: Workspace
+    state: State
+    editions: Editions
+    changes: Changes = field(default_factory=Changes)
+
+    def note_what_is_there(self) -> None:
+        """Before anything is replaced: workspaces of the first release stored no editions."""
+        try:
+            present = load_course(self.workspace.folder)
+        except UserError:
+            return
+        for name in present.notebooks:
+            path = present.folder / name
+            if name in self.state.files and path.is_file() and not version_of(path).stamp.edition:
+                self.editions.unstamped.setdefault(name, self.state.files[name])
+        for lesson in present.lessons:
+            edition = self.state.files.get(lesson.notebook, "")
+            if not self.editions.checks(edition):
+                self.editions.store_checks(edition, _exercise_files(present, lesson))
+
+    def bring_up_to_date(self, leave_notebooks: bool = False) -> None:
+        for name in self.course.notebooks:
+            self._offer(name, self.course.folder / name, leave_notebooks)
+        sources = {
+            name: self.course.folder / name
+            for name in self.names
+            if name not in self.course.notebooks
+        }
+        self.editions.kept = {}
+        for lesson in self.course.lessons:
+            sources |= self._matching_checks(lesson)
+        for name, source in sources.items():
+            self._offer(name, source, leave_notebooks and name.endswith(".ipynb"))
+        for name in sorted(self.state.files.keys() - {*self.names, *sources}):
+            del self.state.files[name]
+            if (self.workspace.folder / name).exists():
+                self.changes.retired.append(name)
+
+    def write(self, name: str, source: Path) -> None:
+        if source.suffix == ".ipynb":
+            notebook = notebooks.without_outputs(notebooks.read_notebook(source))
+            data = notebooks.notebook_bytes(stamped(notebook))
+        else:
+            data = source.read_bytes()
+        write_whole(self.workspace.folder / name, data)
+        self._remember(name, source)
+
+    def _matching_checks(self, lesson: Lesson) -> dict[str, Path]:
+        """For an outdated lesson, the exercise files of its own edition, by workspace name."""
+        offered = version_of(self.course.folder / lesson.notebook).digest
+        self.editions.store_checks(offered, _exercise_files(self.course, lesson))
+        if lesson.notebook not in self.changes.outdated:
+            return {}
+        checks = self.editions.checks(self.state.files.get(lesson.notebook, ""))
+        if checks and checks.keys() != set(lesson.exercises):
+            self.editions.kept[lesson.id] = list(checks)
+        return {_exercise_name(exercise_id): path for exercise_id, path in checks.items()}
+
+    def _offer(self, name: str, source: Path, leave: bool) -> None:
+        target = self.workspace.folder / name
+        if not target.exists():
+            self.changes.added.append(name)
+            return self.write(name, source)
+        offered, present = version_of(source), version_of(target)
+        edition = self.editions.edition(name, present.stamp, self.state.files)
+        if present.digest == offered.digest:
+            # A tag, such as a new pause, changes a lesson though its text is the same.
+            is_current = present.stamp.edition in ("", offered.digest) and (
+                offered.tags <= present.tags
+            )
+            if is_current or leave:
+                if name in self.editions.unstamped and not present.stamp.edition:
+                    self.editions.unstamped[name] = offered.digest
+                return self._remember(name, source)
+        elif leave or present.digest != edition:
+            if edition:
+                self.state.files[name] = edition
+            is_same = edition == offered.digest
+            return (self.changes.kept if is_same else self.changes.outdated).append(name)
+        self.changes.refreshed.append(name)
+        self.write(name, source)
+
+    def _remember(self, name: str, source: Path) -> None:
+        self.state.files[name] = version_of(source).digest
+        if source.suffix == ".ipynb":
+            cells = notebooks.code_cells(notebooks.read_notebook(source))
+            marks = {m for cell in cells for m in fingerprints(notebooks.text_of(cell["source"]))}
+            self.state.starters = sorted(marks.union(self.state.starters))
+
+
+def _exercise_files(course: Course, lesson: Lesson) -> list[Path]:
+    return [course.exercise_file(exercise_id) for exercise_id in lesson.exercises]
+
+
 @contextmanager
-def _opened(course: Course, workspace: Workspace) -> Iterator[State]:
+def _delivering(course: Course, workspace: Workspace) -> Iterator[_Delivery]:
     from filelock import FileLock
 
-    if workspace.folder == course.folder:
-        raise UserError(f"{course.folder} is the course itself. Pick another --workspace.")
-    if workspace.folder.is_file():
-        raise UserError(f"{workspace.folder} is a file. Give --workspace a folder.")
+    for name in course.notebooks:  # a broken course is refused before anything is written
+        notebooks.read_notebook(course.folder / name)
+    names = list(course_files(course))
+    _check_place(course, workspace)
     (workspace.folder / PRIVATE).mkdir(parents=True, exist_ok=True)
     with FileLock(workspace.folder / PRIVATE / "lock", timeout=60):
         state = workspace.state()
@@ -103,57 +243,26 @@ def _opened(course: Course, workspace: Workspace) -> Iterator[State]:
             )
         state.id, state.course = state.id or uuid.uuid4().hex[:16], course.id
         state.source = "" if course.folder == builtin_folder() else str(course.folder)
+        delivery = _Delivery(course, names, workspace, state, Editions.of(workspace))
         try:
-            yield state
+            delivery.note_what_is_there()
+            yield delivery
         finally:
+            delivery.editions.save()
             workspace.save(state)
+    workspace.announce(delivery.editions.as_kept(course).outline)
 
 
-def _deliver_file(
-    course: Course, workspace: Workspace, state: State, name: str, changes: Changes
-) -> None:
-    source, target = course.folder / name, workspace.folder / name
-    offered, delivered = _digest(source), state.files.get(name)
-    if not target.exists():
-        changes.added.append(name)
-    elif (present := _digest(target)) == offered:
-        return _remember(state, name, source)
-    elif present == delivered:
-        changes.refreshed.append(name)
-    else:
-        return (changes.kept if offered == delivered else changes.outdated).append(name)
-    write_whole(target, _as_delivered(source))
-    _remember(state, name, source)
-
-
-def _remember(state: State, name: str, source: Path) -> None:
-    state.files[name] = _digest(source)
-    if source.suffix == ".ipynb":
-        cells = notebooks.code_cells(notebooks.read_notebook(source))
-        found = {mark for cell in cells for mark in fingerprints(notebooks.text_of(cell["source"]))}
-        state.starters = sorted(found.union(state.starters))
-
-
-def _as_delivered(source: Path) -> bytes:
-    if source.suffix != ".ipynb":
-        return source.read_bytes()
-    return notebooks.notebook_bytes(notebooks.without_outputs(notebooks.read_notebook(source)))
-
-
-def _digest(path: Path) -> str:
-    if path.suffix == ".ipynb":
-        try:
-            return notebooks.writing_digest(notebooks.read_notebook(path))
-        except UserError:  # a damaged notebook may still hold the learner's work
-            pass
-    return hashlib.sha256(path.read_bytes()).hexdigest()
-
-
-def _back_up(path: Path, workspace: Workspace) -> Path:
-    folder = workspace.folder / BACKUPS
-    folder.mkdir(exist_ok=True)
-    stamp = datetime.now().strftime("%Y%m%d-%H%M%S")
-    names = (f"{path.stem}-{stamp}{f'-{n}' if n else ''}{path.suffix}" for n in count())
-    backup = next(folder / name for name in names if not (folder / name).exists())
-    shutil.copy2(path, backup)
-    return backup
+def _check_place(course: Course, workspace: Workspace) -> None:
+    folder = workspace.folder
+    if folder == course.folder:
+        raise UserError(f"{folder} is the course itself. Pick another --workspace.")
+    if folder.is_file():
+        raise UserError(f"{folder} is a file. Give --workspace a folder.")
+    if folder.is_dir() and not workspace.exists:
+        names = {path.name for path in folder.iterdir() if not path.name.startswith(".")}
+        if others := sorted(names - _MADE_BY_THE_SYSTEM):
+            raise UserError(
+                f"{folder} is not a workspace, and holds other files, such as {others[0]}. "
+                f"Give --workspace a new or empty folder, such as {folder / course.id}."
+            )

@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from tdtutor.course.files import decode, write_whole
+from tdtutor.course.manifest import MANIFEST, Course, builtin_folder, load_course
 from tdtutor.course.progress import PROGRESS, Log, append_event, latest_outline, read_log
 from tdtutor.errors import UserError
 
 FORMAT = 1
 PRIVATE = ".tdtutor"
+IN_USE = "TDTUTOR_WORKSPACE"  # the variable that names the workspace in JupyterLab's terminals
 
 
 @dataclass
@@ -31,7 +33,11 @@ class Workspace:
 
     @property
     def exists(self) -> bool:
-        return (self.folder / PRIVATE).is_dir() or (self.folder / PROGRESS).is_file()
+        """A copy made with `cp -r workspace/*` lacks the hidden folder, and still counts."""
+        if (self.folder / PRIVATE).is_dir():
+            return True
+        has_both = (self.folder / MANIFEST).is_file() and (self.folder / PROGRESS).is_file()
+        return has_both and bool(self.log().events)
 
     @property
     def _state_file(self) -> Path:
@@ -54,6 +60,14 @@ class Workspace:
             pass
         last = next(reversed(self.log().events), {})
         return State(last.get("workspace", ""), last.get("course", ""), "", last.get("learner", ""))
+
+    def source_course(self) -> Course:
+        """The course that updates come from. If that is gone, the workspace's own whole copy."""
+        state = self.state()
+        if state.source and (Path(state.source) / MANIFEST).is_file():
+            return load_course(Path(state.source))
+        builtin = load_course(builtin_folder())
+        return builtin if state.course in ("", builtin.id) else load_course(self.folder)
 
     def save(self, state: State) -> None:
         write_whole(self._state_file, json.dumps({"format": FORMAT, **asdict(state)}).encode())
@@ -87,5 +101,5 @@ def default_folder(course_id: str) -> Path:
 
 
 def enclosing_workspace(start: Path) -> Workspace | None:
-    folders = (start, *start.parents)
-    return next((Workspace(folder) for folder in folders if (folder / PRIVATE).is_dir()), None)
+    candidates = map(Workspace, (start, *start.parents))
+    return next((workspace for workspace in candidates if workspace.exists), None)
