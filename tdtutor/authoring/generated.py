@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Callable, Iterator
+from itertools import groupby
 from urllib.parse import quote
 
 from tdtutor.course.manifest import Course, Lesson
@@ -28,22 +29,34 @@ def symptom_rows(notebook: Notebook) -> Iterator[tuple[int, list[str]]]:
 
 def _lessons(course: Course, page: str) -> str:
     numbers = {lesson.id: str(number) for number, lesson in enumerate(course.lessons, 1)}
-    rows = [
-        [
-            numbers[lesson.id],
-            _link(lesson.title, lesson, page),
-            f"`{lesson.id}`",
-            str(lesson.minutes),
-            ", ".join(numbers[need] for need in lesson.needs) or "nothing",
+    blocks = []
+    for part, lessons in groupby(course.lessons, lambda lesson: lesson.part):
+        rows = [
+            [
+                numbers[lesson.id],
+                _link(lesson.title, lesson, page),
+                f"`{lesson.id}`",
+                str(lesson.minutes),
+                ", ".join(numbers[need] for need in lesson.needs) or "nothing",
+            ]
+            for lesson in lessons
         ]
-        for lesson in course.lessons
-    ]
-    text = _table(["", "Lesson", "Id", "Minutes", "Take first"], rows)
+        blocks += [f"### {_literal(part)}"] * bool(part)
+        blocks.append(_table(["", "Lesson", "Id", "Minutes", "Take first"], rows))
     if short := [course.lesson(name) for name in course.short_path]:
         links = ", then ".join(_link(f"lesson {numbers[one.id]}", one, page) for one in short)
-        minutes = sum(lesson.minutes for lesson in short)
-        text += f"\n\n**Short of time?** In {minutes} minutes, take {links}."
-    return text
+        blocks.append(f"**Short of time?** In {_minutes(short)} minutes, take {links}.")
+    for path in course.paths:
+        chosen = [course.lesson(name) for name in path.lessons]
+        links = ", ".join(_link(numbers[one.id], one, page) for one in chosen)
+        blocks.append(
+            f"**{_literal(path.title)}**, in {_minutes(chosen)} minutes: lessons {links}."
+        )
+    return "\n\n".join(blocks)
+
+
+def _minutes(lessons: list[Lesson]) -> int:
+    return sum(lesson.minutes for lesson in lessons)
 
 
 def _field_guide(course: Course, page: str) -> str:
@@ -64,8 +77,12 @@ def _field_guide(course: Course, page: str) -> str:
 
 def _link(label: str, lesson: Lesson, page: str) -> str:
     target = posixpath.relpath(lesson.notebook, posixpath.dirname(page) or ".")
+    return f"[{_literal(label)}]({quote(target)})"
+
+
+def _literal(label: str) -> str:
     text = re.sub(r"[\\\[\]|*<>&$]|(?<!\w)_", lambda mark: f"&#{ord(mark[0])};", label)
-    return f"[{' '.join(text.split())}]({quote(target)})"
+    return " ".join(text.split())
 
 
 def _table(headings: list[str], rows: list[list[str]]) -> str:

@@ -9,6 +9,7 @@ from importlib import import_module, metadata
 from pathlib import Path
 
 from tdtutor.cli import locating
+from tdtutor.cli.start import PREBUILT
 from tdtutor.course.manifest import Course
 from tdtutor.course.notebooks import read_notebook
 from tdtutor.course.versions import LIBRARIES, recorded_versions, version_drift
@@ -53,7 +54,11 @@ def _jupyter() -> Iterator[Result]:
         "JupyterLab's widget extension": jupyter_path(
             "labextensions", "@jupyter-widgets", "jupyterlab-manager"
         ),
-        "the server extension that saves notebooks for reopening": [
+        "tdtutor's JupyterLab extension": [
+            *jupyter_path("labextensions", "tdtutor"),
+            str(PREBUILT / "tdtutor"),
+        ],
+        "tdtutor's server extension": [
             os.path.join(folder, "jupyter_server_config.d", "tdtutor.json")
             for folder in jupyter_config_path()
         ],

@@ -12,6 +12,8 @@ from tdtutor.course.delivery import Changes, deliver
 from tdtutor.course.manifest import Course
 from tdtutor.render.markup import printable
 
+PREBUILT = Path(__file__).resolve().parents[2] / "labextension" / "prebuilt"  # in a checkout
+
 
 def configure(parser: ArgumentParser) -> None:
     locating.add_options(parser)
@@ -41,6 +43,7 @@ def _describe(changes: Changes, course: Course) -> list[str]:
     for name in changes.outdated:
         lesson = course.lesson_in(name)
         how = f"run `tdtutor reset {lesson.id}`" if lesson else "rename yours and start again"
+        how = f"press Update above it in JupyterLab, or {how}" if name in course.notebooks else how
         lines.append(f"Kept your edited {name}. The course has a newer one; to get it, {how}.")
     lines += [f"Kept {name}, which is no longer part of the course" for name in changes.retired]
     return lines or ["Everything is up to date."]
@@ -54,6 +57,9 @@ def lab_command(folder: Path, page: str, lab_args: list[str]) -> list[str]:
         command.append(f"--ServerApp.root_dir={folder}")
     if "default_url" not in given:
         command.append(f"--LabApp.default_url=/lab/tree/{quote(page)}")
+    # An editable install copies the extension once, and that copy goes stale at the next pull.
+    if PREBUILT.is_dir() and "extra_labextensions_path" not in given:
+        command.append(f"--LabApp.extra_labextensions_path={PREBUILT}")
     if hasattr(os, "geteuid") and os.geteuid() == 0 and "allow_root" not in given.replace("-", "_"):
         command.append("--allow-root")  # as in most containers
     return command

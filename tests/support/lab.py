@@ -59,7 +59,7 @@ def answers(url):
 
 
 @contextmanager
-def serve(folder, *start_args):
+def serve(folder, *start_args, lab_args=()):
     """Yields the address and the token. The workspace is `folder / "workspace"`."""
     port, token = free_port(), secrets.token_hex(16)
     private = ("CONFIG_DIR", "DATA_DIR", "RUNTIME_DIR", "LAB_SETTINGS_DIR", "LAB_WORKSPACES_DIR")
@@ -68,9 +68,9 @@ def serve(folder, *start_args):
     command = [
         *(sys.executable, "-m", "tdtutor", "start", "--workspace", str(folder / "workspace")),
         *(*start_args, "--", "--no-browser", f"--port={port}", "--expose-app-in-browser"),
-        "--LabApp.news_url=None",
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
         "--LabApp.extension_manager=readonly",
+        *lab_args,
     ]
     with (folder / "lab.log").open("w") as log:
         server = subprocess.Popen(
@@ -119,8 +119,10 @@ class Lab:
         return index
 
     def cell(self, text):
-        """Scroll to the first code cell that holds this text, and select it."""
+        """Scroll to the first code cell that holds this text and select it, even past a pause."""
         index = self.index_of(text)
+        if self.page.evaluate(f"{PANEL}.content.widgets[{index}].hasClass('tdtutor-ahead')"):
+            self.command("tdtutor:show-everything")
         script = f"""async index => {{ const notebook = {PANEL}.content;
             notebook.deselectAll(); notebook.activeCellIndex = index;
             await notebook.scrollToItem(index, 'start') }}"""

@@ -1,0 +1,118 @@
+/** The tdtutor course in JupyterLab. The server extension decides; this draws and relays. */
+
+import {
+  ILabShell,
+  ILayoutRestorer,
+  type JupyterFrontEnd,
+  type JupyterFrontEndPlugin,
+} from "@jupyterlab/application";
+import { ICommandPalette, ISessionContextDialogs } from "@jupyterlab/apputils";
+import { PageConfig } from "@jupyterlab/coreutils";
+import { INotebookTracker, NotebookPanel } from "@jupyterlab/notebook";
+import { Course, complain } from "./course";
+import { GuideSearch } from "./guide";
+import { Lesson } from "./lesson";
+import { CoursePanel } from "./panel";
+import { followReplacements, reset } from "./replacing";
+
+type Args = Readonly<Record<string, unknown>>;
+
+function activate(
+  app: JupyterFrontEnd,
+  shell: ILabShell,
+  notebooks: INotebookTracker,
+  dialogs: ISessionContextDialogs,
+  restorer: ILayoutRestorer | null,
+  palette: ICommandPalette | null,
+): void {
+  if (PageConfig.getOption("tdtutorWorkspace") !== "true") return;
+  const { commands } = app;
+  const course = new Course(app.serviceManager.serverSettings);
+  const open = (path: unknown) =>
+    commands.execute("filebrowser:open-path", { path: String(path), dontShowBrowser: true });
+
+  const panel = new CoursePanel(course, commands);
+  shell.add(panel, "left", { rank: 0 });
+  restorer?.add(panel, panel.id);
+  void Promise.all([shell.restored, app.restored, course.ready]).then(([layout]) => {
+    if (course.status.isNew || layout.fresh) shell.activateById(panel.id);
+  });
+  shell.currentChanged.connect((_, { newValue }) => {
+    panel.markCurrent(newValue instanceof NotebookPanel ? newValue.context.path : "");
+  });
+
+  const lessons = new WeakMap<object, Promise<Lesson>>();
+  notebooks.widgetAdded.connect((_, notebook) => {
+    const attach = () => {
+      followReplacements(notebook, course, open);
+      return new Lesson(notebook, course, commands);
+    };
+    lessons.set(notebook, Promise.all([notebook.context.ready, course.ready]).then(attach));
+  });
+
+  const addCommand = (id: string, label: string, run: (args: Args) => unknown, listed = true) => {
+    commands.addCommand(`tdtutor:${id}`, {
+      label,
+      describedBy: { args: null },
+      execute: async (args) => {
+        try {
+          await run(args);
+        } catch (error) {
+          complain(`${label} failed.`)(error as Error);
+        }
+      },
+    });
+    if (listed) palette?.addItem({ command: `tdtutor:${id}`, category: "Course" });
+  };
+  const addLessonCommand = (id: string, label: string, run: (lesson: Lesson) => unknown) =>
+    addCommand(id, label, async (args) => {
+      const notebook = notebooks.find(({ id }) => id === (args.id ?? shell.currentWidget?.id));
+      const lesson = notebook && (await lessons.get(notebook));
+      if (!lesson) throw new Error("Open a lesson first.");
+      await run(lesson);
+    });
+
+  addLessonCommand("resume", "Resume Lesson", (lesson) => lesson.resume(dialogs));
+  addLessonCommand("reset", "Reset or Update Lesson", (lesson) => reset(lesson.panel, course));
+  addLessonCommand("show-everything", "Show Everything in Lesson", (lesson) =>
+    lesson.remember({ everything: !lesson.bookmark.everything }),
+  );
+  addCommand("show-panel", "Show Course Panel", () => {
+    shell.activateById(panel.id);
+    panel.focus();
+  });
+  addCommand("new-drill", "New Drill", async () => {
+    await open((await course.post<{ path: string }>("drill", {})).path);
+  });
+  const guide = new GuideSearch(course, commands);
+  addCommand("search", "Search Field Guide", () => {
+    if (!guide.isAttached) shell.add(guide, "main");
+    shell.activateById(guide.id);
+  });
+  const choosePath = async ({ value }: Args) => {
+    await course.post("path", { title: value });
+    await course.refresh();
+  };
+  const continueIn = async ({ path }: Args) => {
+    const notebook = await open(path);
+    await notebook?.revealed;
+    await (await lessons.get(notebook))?.goTo();
+  };
+  addCommand("open", "Open", ({ path }) => open(path), false);
+  addCommand("continue", "Continue", continueIn, false);
+  addCommand("choose-path", "Choose Path", choosePath, false);
+  // JupyterLab's own search would turn the guide's table into raw Markdown.
+  const selector = ".jp-NotebookPanel.tdtutor-guide-page .jp-Notebook";
+  commands.addKeyBinding({ command: "tdtutor:search", keys: ["Accel F"], selector });
+}
+
+const plugin: JupyterFrontEndPlugin<void> = {
+  id: "tdtutor:course",
+  description: "The course panel, lessons that unfold, resume, reset and the field guide.",
+  autoStart: true,
+  requires: [ILabShell, INotebookTracker, ISessionContextDialogs],
+  optional: [ILayoutRestorer, ICommandPalette],
+  activate,
+};
+
+export default plugin;

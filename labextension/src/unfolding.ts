@@ -1,0 +1,183 @@
+/**
+ * Hides what follows a cell tagged `pause`, and covers folded code that holds an answer.
+ * It changes only what is drawn: hidden cells still run, and the file stays a plain notebook.
+ */
+
+import type { Cell } from "@jupyterlab/cells";
+import type { Notebook } from "@jupyterlab/notebook";
+import type { Bookmark } from "./course";
+import { button, element } from "./dom";
+
+export interface Reader {
+  readonly bookmark: Bookmark;
+  remember(change: Partial<Bookmark>): void;
+}
+
+export function hasTag(cell: Cell, tag: string): boolean {
+  const tags = cell.model.getMetadata("tags");
+  return Array.isArray(tags) && tags.includes(tag);
+}
+
+function isFolded(cell: Cell): boolean {
+  return cell.model.getMetadata("jupyter")?.source_hidden === true;
+}
+
+function isPrediction(cell: Cell): boolean {
+  const calls = /(^|[^\w.]|tdtutor\.)predict\(/.test(cell.model.sharedModel.getSource());
+  return calls && (isFolded(cell) || (hasTag(cell, "pause") && cell.model.type === "code"));
+}
+
+export class Unfolding {
+  private readonly prompt = element("span", "");
+  private readonly onward = button("", () => this.pass(this.waitingAt));
+  private readonly gate = element("div", "tdtutor-gate", this.prompt, this.onward);
+  private readonly covers = new Map<Cell, HTMLElement>();
+  private readonly known = new WeakSet<Cell>();
+  /** Cells that the learner has just inserted, which show even right below a pause. */
+  private readonly inserted = new WeakSet<Cell>();
+  private waitingAt: Cell | undefined;
+  /** The index of the last cell that is shown. */
+  lastShown = -1;
+
+  constructor(
+    private readonly notebook: Notebook,
+    private readonly reader: Reader,
+  ) {
+    notebook.activeCellChanged.connect(() => queueMicrotask(() => this.holdBack()));
+    notebook.stateChanged.connect(() => queueMicrotask(() => this.holdBack()));
+    notebook.node.addEventListener("keydown", (event) => this.onEnter(event), true);
+  }
+
+  get hasPauses(): boolean {
+    return this.notebook.widgets.some((cell) => hasTag(cell, "pause"));
+  }
+
+  draw(): void {
+    const { passed, answered, everything } = this.reader.bookmark;
+    const cells = this.notebook.widgets;
+    for (const cell of cells) if (!this.known.has(cell)) this.meet(cell);
+    for (const cell of this.covers.keys()) {
+      if (cell.isDisposed || answered.includes(this.keyOf(cell))) this.uncover(cell);
+    }
+    const waits = (cell: Cell) => hasTag(cell, "pause") && !passed.includes(this.keyOf(cell));
+    this.waitingAt = everything ? undefined : cells.find(waits);
+    this.lastShown = this.waitingAt ? cells.indexOf(this.waitingAt) : cells.length - 1;
+    while (this.inserted.has(cells[this.lastShown + 1] as Cell)) this.lastShown++;
+    cells.forEach((cell, index) => {
+      cell.toggleClass("tdtutor-ahead", index > this.lastShown);
+    });
+    this.notebook.toggleClass("tdtutor-waiting", this.waitingAt !== undefined);
+    this.drawGate();
+    this.holdBack();
+  }
+
+  /** Before format 4.5 a file stores no ids, and JupyterLab makes up new ones at each opening. */
+  keyOf(cell: Cell): string {
+    const hasIds = (this.notebook.model?.nbformatMinor ?? 0) >= 5;
+    return hasIds ? cell.model.id : String(this.notebook.widgets.indexOf(cell));
+  }
+
+  private meet(cell: Cell): void {
+    this.known.add(cell);
+    if (this.waitingAt && !cell.model.sharedModel.getSource()) this.inserted.add(cell);
+    if (isPrediction(cell)) {
+      this.cover(cell, "A question for you. Run this cell with Shift+Enter.");
+    } else if (isFolded(cell) && cell.model.type === "code") {
+      const show = button("Show the code", () => {
+        this.uncover(cell);
+        cell.inputHidden = false;
+      });
+      this.cover(cell, "This code is folded. Run it with Shift+Enter.", show);
+    }
+    if (isPrediction(cell) || hasTag(cell, "pause")) {
+      const observer = new MutationObserver(() => this.onOutput(cell));
+      observer.observe(cell.node, { childList: true, subtree: true });
+      cell.disposed.connect(() => observer.disconnect());
+    }
+  }
+
+  private cover(cell: Cell, label: string, ...controls: HTMLElement[]): void {
+    const cover = element("div", "tdtutor-cover", element("span", "", label), ...controls);
+    this.covers.set(cell, cover);
+    cell.addClass("tdtutor-covered");
+    void cell.ready.then(() => this.covers.has(cell) && cell.node.prepend(cover));
+  }
+
+  private uncover(cell: Cell): void {
+    this.covers.get(cell)?.remove();
+    this.covers.delete(cell);
+    cell.removeClass("tdtutor-covered");
+  }
+
+  private drawGate(): void {
+    const cell = this.waitingAt;
+    if (!cell) {
+      this.gate.remove();
+    } else if (this.gate.parentNode !== cell.node) {
+      const hasOptions = cell.model.type === "code";
+      this.prompt.textContent = hasOptions
+        ? "The lesson goes on when you answer. Enter takes you to the options."
+        : "Make your guess first, then press Enter.";
+      this.onward.textContent = hasOptions ? "Skip and go on" : "Go on";
+      this.onward.classList.toggle("jp-mod-accept", !hasOptions);
+      cell.node.append(this.gate);
+    }
+  }
+
+  private onOutput(cell: Cell): void {
+    const { answered } = this.reader.bookmark;
+    const key = this.keyOf(cell);
+    if (cell.node.querySelector(".tdtutor-answered") && !answered.includes(key)) {
+      this.pass(cell, { answered: [...answered, key] });
+    } else if (cell === this.waitingAt && cell === this.notebook.activeCell) {
+      this.gate.scrollIntoView({ block: "nearest" });
+    }
+  }
+
+  private pass(cell: Cell | undefined, more: Partial<Bookmark> = {}): void {
+    if (!cell) return;
+    const passed = [...new Set([...this.reader.bookmark.passed, this.keyOf(cell)])];
+    this.reader.remember({ passed, ...more });
+    // Shift+Enter should now run the next cell, and not ask the question again.
+    if (cell === this.notebook.activeCell) {
+      this.select(this.notebook.activeCellIndex + 1);
+      this.notebook.activeCell?.node.scrollIntoView({ block: "nearest" });
+    }
+  }
+
+  private select(index: number): void {
+    this.notebook.mode = "command";
+    this.notebook.activeCellIndex = index;
+    this.notebook.deselectAll();
+    this.notebook.activeCell?.node.focus({ preventScroll: true });
+  }
+
+  /** Keep the cursor out of hidden cells, and the editor out of covered ones. */
+  private holdBack(): void {
+    const { activeCell, activeCellIndex, mode } = this.notebook;
+    if (!activeCell) return;
+    if (this.waitingAt && activeCellIndex > this.lastShown) {
+      this.select(this.lastShown);
+      this.gate.scrollIntoView({ block: "nearest" });
+    } else if (mode === "edit" && this.covers.has(activeCell)) {
+      this.select(activeCellIndex);
+      activeCell.inputHidden = true;
+    }
+  }
+
+  /** JupyterLab takes Enter to mean "edit this cell", even on a button. */
+  private onEnter(event: KeyboardEvent): void {
+    if (event.key !== "Enter" || event.shiftKey || event.ctrlKey || event.metaKey || event.altKey) {
+      return;
+    }
+    const cell = this.notebook.activeCell;
+    if (event.target instanceof HTMLButtonElement) {
+      event.stopPropagation();
+    } else if (cell?.node === event.target && (cell === this.waitingAt || this.covers.has(cell))) {
+      event.stopPropagation();
+      event.preventDefault();
+      if (cell.model.type === "markdown") this.pass(cell);
+      else cell.node.querySelector<HTMLElement>(".jp-OutputArea button")?.focus();
+    }
+  }
+}
