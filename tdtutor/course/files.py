@@ -3,9 +3,7 @@
 import io
 import os
 import shutil
-import tokenize
 import uuid
-import warnings
 from json import detect_encoding
 from pathlib import Path
 
@@ -26,22 +24,6 @@ def encoding_name(name: str) -> str:
             f"{name!r} is not an encoding that Python knows. Try cp1252, cp1251, gbk or shift_jis."
         ) from None
     return name
-
-
-def read_source(path: Path) -> str:
-    """A Python file's text, in the encoding that its coding line gives, if it has one."""
-    data = path.read_bytes()
-    try:
-        declared, _ = tokenize.detect_encoding(
-            io.BytesIO(decode(data, "replace").encode()).readline
-        )
-    except SyntaxError as error:
-        raise UserError(f"{path}: {error}. Correct its coding line.") from None
-    source = decode(data, "replace", None if declared == "utf-8" else declared)
-    if "\ufffd" in source:
-        advice = "Save it as UTF-8, or name its encoding on the first line: # coding: cp1252"
-        warnings.warn(f"{path.name} is not valid {declared}. {advice}", stacklevel=2)
-    return source
 
 
 def write_whole(path: Path, data: bytes) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 
 from tdtutor.course.files import decode, detect_encoding
 
-FORMAT = 1
+FORMAT = 2
 PROGRESS = "progress.jsonl"
 
 Event = dict[str, Any]
@@ -27,7 +27,7 @@ _FIELDS: dict[str, dict[str, type]] = {
     "hint": {"lesson": str, "exercise": str, "number": int},
     "solution": {"lesson": str, "exercise": str},
     "predict": {"lesson": str, "question": str, "correct": bool},
-    "drill": {"drill": str, "kind": str},
+    "drill": {"drill": str, "kind": str, "step": str},
 }
 
 
@@ -86,7 +86,9 @@ def append_event(path: Path, **fields: Any) -> None:
     from filelock import FileLock
 
     now = datetime.now(UTC).isoformat(timespec="seconds")
-    event = {"format": FORMAT, "id": uuid.uuid4().hex[:16], "time": now, **fields}
+    # Each line has the oldest format that holds it, so that a lead's older tdtutor still reads it.
+    version = 2 if fields.get("event") == "drill" else 1
+    event = {"format": version, "id": uuid.uuid4().hex[:16], "time": now, **fields}
     line = json.dumps(event, ensure_ascii=False) + "\n"
     # Windows does not make appends atomic. The system frees the lock of a killed process.
     with FileLock(path.with_name(f".{path.name}.lock"), timeout=10), path.open("a+b") as file:

@@ -71,10 +71,10 @@ def test_junk_is_skipped_and_counted(tmp_path, junk):
 
 
 def test_a_newer_format_is_kept_and_reported(tmp_path):
-    (tmp_path / "progress.jsonl").write_bytes(b'{"format": 2}\n')
+    (tmp_path / "progress.jsonl").write_bytes(b'{"format": 99}\n')
     solve(tmp_path)
     assert "upgrade tdtutor" in Workspace(tmp_path).log().trouble()
-    assert (tmp_path / "progress.jsonl").read_bytes().startswith(b'{"format": 2}\n')
+    assert (tmp_path / "progress.jsonl").read_bytes().startswith(b'{"format": 99}\n')
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
