@@ -1,7 +1,6 @@
-"""Match a pasted traceback to a lesson. There are no frames here, only text, and no torch."""
+"""Explain a pasted message or traceback. There are no frames here, only text, and no torch."""
 
-from tdtutor.pasted.cleaning import decode
-from tdtutor.pasted.matching import Match, matches_in
+from tdtutor.pasted.explaining import Cause, Explanation, explain, search
 from tdtutor.pasted.reporting import report
 
-__all__ = ["Match", "decode", "matches_in", "report"]
+__all__ = ["Cause", "Explanation", "explain", "report", "search"]

@@ -3,21 +3,11 @@
 Every repeat in these patterns is bounded or cannot backtrack, so the time is linear.
 """
 
-import codecs
 import html
 import re
 import string
 from bisect import bisect_right
 
-from tdtutor.errors import UserError
-
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_NOT_TEXT = (b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"%PDF-", b"PK\x03\x04", b"\x1f\x8b")
 _LOOKS_ESCAPED = re.compile(r'\\n(?: |\\[nt]|"|Traceback|File|[A-Z]\w{0,30}Error)|\\"|\\u00')
 _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|[nrt\"'\\/])")
 _ESCAPED = {"n": "\n", "r": "", "t": " "}
@@ -44,22 +34,8 @@ _LOOKALIKES = str.maketrans(
     | {"：": ":", "，": ",", "–": "-", "−": "-"}
 )
 _LOWER_CASE = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
-_KEPT = re.compile(r"[^\s_*`/\\]+")
-
-
-def decode(data: bytes) -> str:
-    if data.startswith(_NOT_TEXT):
-        raise UserError("This is an image, PDF or archive. Copy the traceback into a text file.")
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return data.decode(encoding, "replace")
-    even, odd = data[:4096:2].count(0), data[1:4096:2].count(0)
-    if abs(even - odd) > len(data[:4096]) / 4:
-        return data.decode("utf-16-le" if odd > even else "utf-16-be", "replace")
-    text = data.decode("utf-8-sig", "replace")
-    # One cut character does not make a file cp1252.
-    is_utf8 = "\ufffd" not in text or not text.replace("\ufffd", "").isascii()
-    return text if is_utf8 else data.decode("cp1252", "replace")
+_KEPT = re.compile(r"[^\s_*`/\\'\"\ufffd]+")
+_LONGEST_GAP = 300
 
 
 def clean(text: str) -> str:
@@ -85,7 +61,7 @@ def _unescaped(escape: re.Match[str]) -> str:
 
 
 class Squashed:
-    """A text in lower case, without spaces, underscores, slashes or Markdown's marks.
+    """A text in lower case, without spaces, underscores, slashes, quotes or Markdown's marks.
 
     Wrapped lines, joined lines, eaten underscores and Windows paths all squash to the same thing.
     """
@@ -112,3 +88,9 @@ class Squashed:
 def squashed_pattern(*alternatives: str) -> re.Pattern[str]:
     """Compile patterns written with their natural spaces, underscores and slashes."""
     return re.compile(re.sub(r"[ _/]", "", "|".join(alternatives)))
+
+
+def phrase_pattern(phrase: str) -> re.Pattern[str]:
+    """Compile a literal phrase, in which … stands for what varies."""
+    first, *rest = (re.escape(Squashed(piece).text) for piece in phrase.split("…"))
+    return re.compile(first + "".join(f"(?>.{{0,{_LONGEST_GAP}}}?{piece})" for piece in rest))

@@ -14,37 +14,23 @@ import gymnasium as gym
 import pytest
 import torch
 from IPython.core.ultratb import FormattedTB
+from support.provoking import Kettle, kettle_declaring
 from tensordict import TensorDict, lazy_stack
 from torch.utils.data import DataLoader
 from torchrl.collectors import Collector
-from torchrl.data import Composite, LazyTensorStorage, ReplayBuffer, Unbounded
-from torchrl.envs import EnvBase, GymWrapper, check_env_specs
+from torchrl.data import LazyTensorStorage, ReplayBuffer, Unbounded
+from torchrl.envs import GymWrapper, check_env_specs
 
 from tdtutor.cli import explain
 from tdtutor.errors import UserError
-from tdtutor.pasted.reporting import ADVICE
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
-class Kettle(EnvBase):
-    def __init__(self, odd_step):
-        super().__init__()
-        self.observation_spec = Composite(heat=Unbounded(()))
-        self.action_spec = Unbounded((1,))
-        self.odd_step = odd_step
-
-    def _reset(self, tensordict):
-        self.t = 0
-        return TensorDict(heat=0.0)
-
-    def _step(self, tensordict):
-        self.t += 1
-        heat = torch.zeros(1 if self.t == self.odd_step else ())
-        return TensorDict(heat=heat, reward=torch.zeros(1), done=torch.tensor([self.t == 5]))
-
-    def _set_seed(self, seed):
-        pass
+LESSONS = [
+    "batch_dims", "last_batch", "collate_kwargs", "collector_stacking", "lazy_stack_tokens",
+    "async_info", "silent_broadcast", "env_specs", "odd_sample", "replay_storage", "aliasing",
+]  # fmt: skip
 
 
 def batch_dims():
@@ -63,7 +49,7 @@ def collate_kwargs():
 
 
 def collector_stacking():
-    list(Collector(Kettle(odd_step=5), frames_per_batch=8, total_frames=8))
+    list(Collector(Kettle([5], heat=torch.zeros(1)), frames_per_batch=8, total_frames=8))
 
 
 def lazy_stack_tokens():
@@ -79,7 +65,7 @@ def silent_broadcast():
 
 
 def env_specs():
-    check_env_specs(Kettle(odd_step=1), return_contiguous=False)
+    check_env_specs(kettle_declaring(Unbounded((2,))))
 
 
 def odd_sample():
@@ -118,11 +104,11 @@ def run(tmp_path, capsys):
         path = tmp_path / "paste.txt"
         path.write_bytes(paste if isinstance(paste, bytes) else paste.encode())
         capsys.readouterr()
-        code = explain.main(Namespace(file=str(path)))
+        code = explain.main(Namespace(file=str(path), encoding=None))
         output = capsys.readouterr().out
-        lessons = re.findall(r"Likely lesson: (\w+)", output)
-        assert code == (0 if lessons else 1)
-        assert ("match on text" if lessons else "No match") in output
+        lessons = re.findall(r"(?:Likely lesson|Lesson that may fit): (\w+)", output)
+        assert ("match on text" if code == 0 else "No match") in output
+        assert code == 0 or not lessons
         return lessons, output
 
     return run
@@ -149,6 +135,7 @@ MANGLES = {
     "utf-8 with a mark": lambda text: text.encode("utf-8-sig"),
     "utf-16": lambda text: on_windows(text).encode("utf-16"),
     "utf-16 with no mark": lambda text: text.encode("utf-16-be"),
+    "utf-32": lambda text: text.encode("utf-32"),
     "cp1252": lambda text: on_windows(in_a_report(text)).encode("cp1252"),
     "colours": lambda text: re.sub(r"\w+", "\x1b[1;31m\\g<0>\x1b[0m", text),
     "colours with no escape": lambda text: re.sub(r"\w+", r"[0;31m\g<0>[0m", text),
@@ -169,27 +156,27 @@ MANGLES = {
 
 
 @pytest.mark.parametrize("mangle", MANGLES)
-@pytest.mark.parametrize("lesson", ADVICE)
+@pytest.mark.parametrize("lesson", LESSONS)
 def test_names_the_one_lesson_however_it_was_pasted(run, lesson, mangle):
     assert run(MANGLES[mangle](paste_of(lesson)))[0] == [lesson]
 
 
 @pytest.mark.parametrize("mangle", MANGLES)
 def test_says_when_nothing_matches(run, mangle):
-    assert run(MANGLES[mangle](paste_of("unrelated")))[0] == []
+    assert "No match" in run(MANGLES[mangle](paste_of("unrelated")))[1]
 
 
-@pytest.mark.parametrize("lesson", ADVICE)
+@pytest.mark.parametrize("lesson", LESSONS)
 def test_ipython_format(run, lesson):
     error = error_of(lesson)
     paste = FormattedTB(mode="Context").text(type(error), error, error.__traceback__, tb_offset=1)
     assert run(paste)[0] == [lesson]
 
 
-@pytest.mark.parametrize("lesson", [*ADVICE, "unrelated"])
+@pytest.mark.parametrize("lesson", [*LESSONS, "unrelated"])
 def test_pytest_format(run, lesson):
     paste = str(pytest.ExceptionInfo.from_exception(error_of(lesson)).getrepr(style="long"))
-    assert run(paste)[0] == [lesson] * (lesson in ADVICE)
+    assert run(paste)[0] == [lesson] * (lesson in LESSONS)
 
 
 @pytest.mark.parametrize("mangle", ["plain", "one line", "json", "html", "colours", "utf-16"])
@@ -212,7 +199,7 @@ def test_finds_the_stray_keyword_in_the_reports_code_or_without_its_underscores(
 
 def test_a_bare_message_goes_by_the_words_around_it(run):
     last_line = paste_of("odd_sample").splitlines()[-1]
-    assert run(last_line)[0] == ["odd_sample"]
+    assert run(last_line)[0] == ["odd_sample", "collector_stacking"]
     assert run(f"My collector stops with\n{last_line}")[0] == ["collector_stacking"]
 
 
@@ -221,11 +208,11 @@ def test_a_message_in_a_quoted_source_line_was_not_raised(run):
     assert run(f'   12 raise RuntimeError(\n   13 "{message}"\n{paste_of("unrelated")}')[0] == []
 
 
-def test_a_general_shape_error_needs_context(run):
+def test_a_general_shape_error_lists_its_causes_unless_the_report_points_at_one(run):
     with pytest.raises(RuntimeError) as raised:
         torch.zeros(2) + torch.zeros(3)
     paste = "".join(traceback.format_exception(raised.value))
-    assert run(paste)[0] == []
+    assert "Likel" not in run(paste)[1] and run(paste)[1].count("\n  - ") == 4
     assert run(f"This comes only on the last batch:\n{paste}")[0] == ["last_batch"]
 
 
@@ -265,17 +252,32 @@ def test_refuses_bad_input(run, paste, cause):
         run(paste)
 
 
+@pytest.mark.parametrize(
+    ("encoding", "key"), [("gbk", "奖励"), ("cp1251", "приз"), ("cp1252", "été")]
+)
+def test_another_encoding_is_named_as_the_cause_and_can_be_given(cli, tmp_path, encoding, key):
+    with pytest.raises(KeyError) as raised:
+        TensorDict(x=torch.zeros(1))[key]
+    path = tmp_path / "paste.txt"
+    path.write_bytes(f"KeyError: {raised.value}".encode(encoding))
+    status, said = cli("explain", path)
+    assert status == 0 and "not valid UTF-8" in said and "--encoding" in said
+    status, said = cli("explain", path, "--encoding", encoding)
+    assert status == 0 and f"Key: {key}\n" in said and "--encoding" not in said
+    assert "not an encoding" in cli("explain", path, "--encoding", "hex")[1]
+
+
 def test_refuses_a_missing_file_and_a_folder(tmp_path):
     for path in (tmp_path / "absent.txt", tmp_path):
         with pytest.raises(UserError, match="Cannot read"):
-            explain.main(Namespace(file=str(path)))
+            explain.main(Namespace(file=str(path), encoding=None))
 
 
 def test_stops_reading_standard_input_at_the_limit(monkeypatch):
     stream = io.BytesIO(b"x" * 2 * explain.SIZE_LIMIT)
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(stream))
     with pytest.raises(UserError, match="size limit"):
-        explain.main(Namespace(file="-"))
+        explain.main(Namespace(file="-", encoding=None))
     assert stream.tell() == explain.SIZE_LIMIT + 1
 
 

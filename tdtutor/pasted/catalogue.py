@@ -1,0 +1,83 @@
+"""The messages in `messages/`, and the places in `places.toml`. docs/explain.md has the fields."""
+
+import re
+import tomllib
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from tdtutor.pasted.cleaning import phrase_pattern, squashed_pattern
+
+_FOLDER = Path(__file__).parent
+_LIBRARIES = ("torchrl", "gymnasium", "tensordict", "torch")
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """Part of a library, as a traceback shows it and as a report without one speaks of it."""
+
+    frames: re.Pattern[str] | None
+    depth: int
+    words: re.Pattern[str] | None
+    always: bool
+    family: str
+    cause: str
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    id: str
+    library: str
+    says: tuple[str, ...]  # the wordings that the tests raise
+    also: tuple[str, ...]  # those of other versions, devices and types
+    patterns: tuple[re.Pattern[str], ...]
+    example: str
+    means: str
+    causes: dict[str, str]  # by the family of rules that teaches each
+    check: str
+    places: tuple[Place, ...]
+    needs_place: bool  # too common a message to mean anything elsewhere
+    needs_no_error: bool  # a mere topic, which counts only in a report with no error
+
+
+@cache
+def messages() -> tuple[Message, ...]:
+    """Within one traceback, the first that fits wins: the libraries above torch say more."""
+    places = {name: _place(fields) for name, fields in _read(_FOLDER / "places.toml").items()}
+    found = [
+        _message(name, path.stem.partition("_")[0], fields, places)
+        for path in sorted(_FOLDER.glob("messages/*.toml"))
+        for name, fields in _read(path).items()
+    ]
+    return tuple(sorted(found, key=lambda each: (each.needs_place, _LIBRARIES.index(each.library))))
+
+
+def _read(path: Path) -> dict[str, Any]:
+    return tomllib.loads(path.read_text(encoding="utf-8"))
+
+
+def _place(fields: dict[str, Any]) -> Place:
+    frames, words = (
+        squashed_pattern(*fields[name]) if name in fields else None for name in ("frames", "words")
+    )
+    depth, always = fields.get("depth", 0), fields.get("always", False)
+    return Place(frames, depth, words, always, fields["family"], fields["cause"])
+
+
+def _message(name: str, library: str, fields: dict[str, Any], places: dict[str, Place]) -> Message:
+    says, also = tuple(fields["says"]), tuple(fields.get("also", ()))
+    return Message(
+        id=name,
+        library=library,
+        says=says,
+        also=also,
+        patterns=tuple(map(phrase_pattern, says + also)),
+        example=fields["example"],
+        means=fields["means"],
+        causes=fields["causes"],
+        check=fields["check"],
+        places=tuple(places[place] for place in fields.get("places", ())),
+        needs_place=fields.get("needs_place", False),
+        needs_no_error=fields.get("needs_no_error", False),
+    )
