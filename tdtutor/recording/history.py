@@ -20,6 +20,7 @@ Shape = tuple[int, ...]
 
 FINITE, INFINITE, NAN = range(3)
 UNSEEN = "unseen"  # the name of a step for a tensor that no recorded call made
+ARRIVAL = "arrival"  # and for values that went bad where no call was seen
 
 _MOST_STEPS = 20_000
 _MOST_LOGGED = 4_096  # writes, and calls that autograd tracks
@@ -70,11 +71,11 @@ class Step:
     library: str = ""  # what made the call, unless that is the user or a torch layer
     is_in_place: bool = False
     is_parameter: bool = False
+    needs_grad: bool = False
     supplier: Supplier | None = None
     state: int = FINITE  # the worst of its values, where values are read
     rows: tuple[int, ...] = ()  # the first few that are in that state
     mark: Any = None  # for the checks' own use
-    calls: int = 0
     depth: int = 0
     anchor: Site | None = None  # the latest call outside any library
 
@@ -119,6 +120,8 @@ class History:
         # Autograd numbers its nodes. These hold its count after each call, and at each backward.
         self.graph: deque[tuple[int, Step]] = deque(maxlen=_MOST_LOGGED)
         self.backwards: deque[tuple[int, Site]] = deque(maxlen=8)
+        self.gone_bad: list[Step] = []  # the first steps whose values are worse than their inputs'
+        self.bad_loss: Step | None = None  # the first that was backpropagated
         self.bad_gradients: dict[Step, bool] = {}  # whether each reached a parameter
         self.workers: Any = None  # where worker processes leave their findings
         self.tensor_limit = _MOST_LOGGED
@@ -136,6 +139,11 @@ class History:
     def step_of(self, tensor: object) -> Step | None:
         entry = self.tensors.get(id(tensor))
         return entry[1] if entry and entry[0]() is tensor else None
+
+    def steps_at(self, code: CodeType, instruction: int) -> list[Step]:
+        """All that one call in the user's code has made, oldest first."""
+        site = self.sites.get((id(code), instruction))
+        return [step for step in dict.fromkeys(self.steps.values()) if step.site is site]
 
     def forget_dead(self) -> None:
         self.tensors = {key: entry for key, entry in self.tensors.items() if entry[0]() is not None}

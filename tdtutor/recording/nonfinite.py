@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tdtutor.recording.history import FINITE, INFINITE, NAN, History, Step
+from tdtutor.recording.history import ARRIVAL, FINITE, INFINITE, NAN, History, Step
 from tdtutor.recording.operations import FACTORIES, MOVES, UNINITIALISED, names
 
 # At some finite values, these have no finite gradient.
@@ -17,6 +17,7 @@ STEEP = names("""
 """)
 _READ = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 _MOST_ROWS = 4
+_MOST_BIRTHS = 200
 _MOST_REREAD = 100_000  # elements, after a write to a part of them
 _MOST_NODES = 20_000
 
@@ -68,12 +69,14 @@ def state_after(name: str, result: Tensor, parents: list[Step], args: tuple[Any,
 def describe(step: Step, result: Tensor, inputs: list[Tensor], history: History) -> None:
     """Note which rows are bad, and which inputs went bad where no call was seen."""
     step.rows = _rows(result, step.state)
-    if step.name in FACTORIES or any(parent.state >= step.state for parent in step.parents):
+    if any(parent.state >= step.state for parent in step.parents):
         return
-    for tensor in inputs:
+    if len(history.gone_bad) < _MOST_BIRTHS:
+        history.gone_bad.append(step)
+    for tensor in () if step.name in FACTORIES else inputs:
         known = history.step_of(tensor)
         if known and tensor is not result and (state := state_of(tensor)) > known.state:
-            arrival = Step("arrival", step.site, known.shape, known.dtype, (known,), state=state)
+            arrival = Step(ARRIVAL, step.site, known.shape, known.dtype, (known,), state=state)
             arrival.is_parameter, arrival.rows = tensor.requires_grad, _rows(tensor, state)
             step.parents = tuple(arrival if each is known else each for each in step.parents)
 
@@ -96,8 +99,11 @@ def watch_gradient(result: Tensor, step: Step, bad: dict[Step, bool]) -> None:
         result.grad_fn.register_hook(look)
 
 
-def confirm_gradients(loss: Any, bad: dict[Step, bool]) -> None:
-    """After a backward pass, keep the bad gradients that reached a parameter."""
+def after_backward(loss: Any, history: History) -> None:
+    """Note a loss that is not finite, and keep the bad gradients that reached a parameter."""
+    step, bad = history.step_of(loss), history.bad_gradients
+    if step and step.state and history.bad_loss is None:
+        history.bad_loss = step
     if fresh := [step for step, has_reached in bad.items() if not has_reached]:
         leaves = (getattr(node, "variable", None) for node, _ in graph_of(loss))
         has_reached = _any_bad(leaf.grad for leaf in leaves if leaf is not None)

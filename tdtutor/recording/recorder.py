@@ -50,13 +50,12 @@ class Recorder(TorchFunctionMode):
         self,
         values: bool = False,
         include: Iterable[str] = (),
-        listener: Listener | None = None,
         observer: Observer | None = None,
     ) -> None:
         super().__init__()
         self.files = Files(include)
         self.history = History(self.files.is_users, values)
-        self.listener = listener
+        self.listener: Listener | None = None
         self.observer = observer
         self.calls: Counter[str] = Counter()  # by library; "" is the user's code and torch's layers
         self.skipped: dict[str, str] = {}  # for each operation that could not be recorded, why
@@ -171,7 +170,7 @@ class Recorder(TorchFunctionMode):
         elif name in JOINS:
             if self.listener:
                 self.listener.on_join(step, inputs, frame)
-        elif name in _PARAMETER_SOURCES and _has_address(tensor):
+        elif name in _PARAMETER_SOURCES and has_address(tensor):
             if len(self._by_address) > _MOST_REMEMBERED:
                 self._by_address.clear()
             self._by_address[tensor.data_ptr()] = step
@@ -208,13 +207,14 @@ class Recorder(TorchFunctionMode):
         dtype = str(_dtype_of(tensor)).removeprefix("torch.")
         step = Step(name, self.history.site_of(frame), shape, dtype)
         step.is_parameter = type(tensor) is torch.nn.Parameter
+        step.needs_grad = _needs_grad(tensor)
         return step
 
     def _meet(self, tensor: Tensor, frame: FrameType) -> Step:
         """A step for a tensor that no recorded call made."""
         shape, dtype = _shape_of(tensor), _dtype_of(tensor)
         # `nn.Parameter(data)` is no torch call, but the two share their memory.
-        is_parameter = type(tensor) is torch.nn.Parameter and _has_address(tensor)
+        is_parameter = type(tensor) is torch.nn.Parameter and has_address(tensor)
         data = self._by_address.get(tensor.data_ptr()) if is_parameter else None
         key = id(frame.f_code), frame.f_lasti, shape, dtype, is_parameter, data
         step = self.history.steps.get(key)
@@ -227,7 +227,7 @@ class Recorder(TorchFunctionMode):
         return step
 
     def _log_write(self, site: Site, name: str, tensor: Tensor, is_update: bool) -> None:
-        if _has_address(tensor) and not tensor.is_inference():
+        if has_address(tensor) and not tensor.is_inference():
             whole = tensor if tensor._base is None else tensor._base
             write = Write(site, name, whole.shape, tensor._version, whole.data_ptr(), is_update)
             self.history.writes.append(write)
@@ -242,7 +242,8 @@ class Recorder(TorchFunctionMode):
 
     def _log_backward(self, loss: Any, frame: FrameType) -> None:
         self.history.backwards.append((_nodes_so_far(), self.history.site_of(frame)))
-        nonfinite.confirm_gradients(loss, self.history.bad_gradients)
+        if self.history.reads_values:
+            nonfinite.after_backward(loss, self.history)
 
 
 def _tensors_among(values: Any) -> list[Tensor]:
@@ -260,7 +261,7 @@ def _representatives(parents: list[Step]) -> list[Step]:
     return list(dict.fromkeys([parents[0], *layouts.values(), *parents]))[:_MOST_PARENTS]
 
 
-def _has_address(tensor: Tensor) -> bool:
+def has_address(tensor: Tensor) -> bool:
     return type(tensor) in _PLAIN and torch._C._has_storage(tensor) and nonfinite.is_plain(tensor)
 
 

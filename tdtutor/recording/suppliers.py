@@ -23,8 +23,8 @@ def supplier_in(frames: Iterable[FrameType], is_users: Callable[[str], bool]) ->
     field = None
     for frame in frames:
         code = frame.f_code
-        if code.co_name == "collate" and field is None:
-            field = _field_in(frame)
+        if code.co_name == "collate":
+            field = field if (outer := _field_in(frame)) is None else outer
         elif code.co_name in _ANSWERS and not is_users(code.co_filename):
             found = methods_behind(frame.f_locals.get("self"), _ANSWERS[code.co_name], is_users)
             if found:

@@ -3,7 +3,7 @@
 import ast
 import linecache
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from types import FrameType
 
 import executing
@@ -18,13 +18,13 @@ _IGNORE = re.compile(r"#.*\btdtutor:\s*ignore\b")
 _LONGEST_QUOTE = 48
 
 
+@dataclass(slots=True)
 class Log:
     """The first finding of each line, and what was let through."""
 
-    def __init__(self) -> None:
-        self.findings: dict[tuple[str, int], Finding] = {}
-        self.silenced: set[tuple[str, int]] = set()
-        self.doubts: dict[tuple[str, int], str] = {}
+    findings: dict[tuple[str, int], Finding] = field(default_factory=dict)
+    silenced: set[tuple[str, int]] = field(default_factory=set)
+    doubts: dict[tuple[str, int], str] = field(default_factory=dict)
 
     def covers(self, site: Site) -> bool:
         return site.place in self.findings or site.place in self.silenced

@@ -8,13 +8,16 @@ from typing import Any, Self
 
 from torch import Tensor
 
+from tdtutor.checks.watch import workers
+from tdtutor.checks.watch.aliases import Aliases
+from tdtutor.checks.watch.bad_values import BadValues
 from tdtutor.checks.watch.broadcasts import Broadcasts
 from tdtutor.checks.watch.single_rows import SingleRows
 from tdtutor.checks.watch.sites import Event, Log
 from tdtutor.course.teaching import with_lesson
 from tdtutor.recording import Call
 from tdtutor.recording.callers import Files
-from tdtutor.recording.history import Step
+from tdtutor.recording.history import History, Step
 from tdtutor.recording.recorder import Observer, Recorder
 from tdtutor.records import Finding
 from tdtutor.render.findings import FindingList, Findings
@@ -25,17 +28,16 @@ from tdtutor.render.view import View
 class _Checks:
     """Listens to one recorder."""
 
-    def __init__(self, log: Log) -> None:
-        self._shapes = (Broadcasts(log), SingleRows(log))
+    def __init__(self, log: Log, history: History) -> None:
+        self.values = BadValues(history)
+        self._checkers = (Broadcasts(log), SingleRows(log), self.values)
+        self.on_join = Aliases(log, history).check
 
     def on_step(self, step: Step, call: Call, result: Tensor, frame: FrameType) -> None:
         event = Event(step, call, result, frame)
         if not result.is_nested:
-            for checker in self._shapes:
+            for checker in self._checkers:
                 checker.check(event)
-
-    def on_join(self, step: Step, tensors: list[Tensor], frame: FrameType) -> None:
-        pass
 
 
 class Watch(View):
@@ -51,11 +53,14 @@ class Watch(View):
         self._log = Log()
         self._calls: Counter[str] = Counter()
         self._skipped: dict[str, str] = {}
-        self._recorders: list[Recorder] = []
+        self._open: list[tuple[Recorder, _Checks]] = []
 
     @property
     def findings(self) -> list[Finding]:
-        return FindingList(map(with_lesson, self._log.findings.values()))
+        log = Log(dict(self._log.findings))  # A later call may yet mask a NaN, so it is not kept.
+        for _, checks in self._open:
+            checks.values.report(log)
+        return FindingList(map(with_lesson, log.findings.values()))
 
     @property
     def checked(self) -> int:
@@ -87,13 +92,19 @@ class Watch(View):
         return Counter({name: self._calls[name] for name in installed})
 
     def __enter__(self) -> Self:
-        recorder = Recorder(self._values, self._include, _Checks(self._log), self._observer)
+        recorder = Recorder(self._values, self._include, self._observer)
+        recorder.listener = checks = _Checks(self._log, recorder.history)
+        recorder.history.workers = workers.Reports(self._values, self._include)
         recorder.calls, recorder.skipped = self._calls, self._skipped
-        self._recorders.append(recorder.__enter__())
+        self._open.append((recorder.__enter__(), checks))
+        workers.PATCH.install()
         return self
 
     def __exit__(self, *raised: Any) -> None:
-        self._recorders.pop().__exit__(*raised)
+        recorder, checks = self._open.pop()
+        workers.PATCH.remove()
+        recorder.__exit__(*raised)
+        checks.values.report(self._log)
 
     def _display(self) -> Findings:
         count = self.checked

@@ -1,6 +1,8 @@
 """Lead from a failure back to the lines that made its values."""
 
+from tdtutor.diagnosis.origins.workers import worker_findings
 from tdtutor.diagnosis.suspects import Suspects
+from tdtutor.recording.failures import history_of
 from tdtutor.records import Finding
 
 
@@ -8,4 +10,11 @@ def with_origins(
     error: BaseException, findings: list[Finding], suspects: Suspects
 ) -> list[Finding]:
     """The findings with `origin` and `trail` set, where `watch` recorded the run."""
-    return findings
+    history = history_of(error)
+    if (from_worker := worker_findings(error, history, findings)) is not None:
+        return from_worker
+    if history is None:
+        return findings
+    from tdtutor.diagnosis.origins.tracing import traced  # It loads torch, as `watch` has.
+
+    return traced(error, history, findings, suspects)

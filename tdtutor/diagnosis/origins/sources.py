@@ -4,12 +4,14 @@ import ast
 import linecache
 from collections.abc import Iterator
 from functools import lru_cache
+from types import CodeType
 
 from tdtutor.recording.frames import line_at
 from tdtutor.records import SourceLine
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _ADDERS = ("append", "appendleft", "extend", "insert", "add")
+_MOST_INPUTS, _MOST_FEEDERS = 12, 16
 
 
 def tree_of(filename: str) -> ast.Module:
@@ -103,3 +105,56 @@ def variables_in(node: ast.AST) -> list[ast.expr]:
         if isinstance(each, ast.Name | ast.Attribute) and isinstance(each.ctx, ast.Load)
         if getattr(each, "id", "") != "self"
     ]
+
+
+def feeders(node: ast.AST, filename: str, depth: int = 3) -> Iterator[tuple[ast.stmt, int]]:
+    """The statements that can have given an expression its inputs, each with its distance."""
+    level, seen = [node], {enclosing(node, ast.stmt)}
+    for distance in range(1, depth + 1):
+        inputs = (variable for each in level for variable in variables_in(each)[:_MOST_INPUTS])
+        found = (source for variable in inputs for source in _sources_of(variable, filename))
+        level = []
+        for statement, value in found:
+            if statement not in seen and len(seen) < _MOST_FEEDERS:
+                seen.add(statement)
+                level.append(value)
+                yield statement, distance
+
+
+def _sources_of(variable: ast.expr, filename: str) -> Iterator[tuple[ast.stmt, ast.AST]]:
+    """Assignments to it, what the function of its name returns, and what callers pass for it."""
+    name, tree = getattr(variable, "id", None) or getattr(variable, "attr", ""), tree_of(filename)
+    made: list[ast.AST] = [*assignments_to(variable, filename), *additions_to(variable, filename)]
+    if getattr(getattr(variable, "parent", None), "func", None) is variable:
+        defined = (node for node in ast.walk(tree) if isinstance(node, _FUNCTIONS))
+        made = [each for node in defined if node.name == name for each in returns_of(node)]
+    function = enclosing(variable, *_FUNCTIONS)
+    if isinstance(variable, ast.Name) and isinstance(function, _FUNCTIONS):
+        made += _arguments_for(name, function, tree)
+    for node in made:
+        if isinstance(statement := enclosing(node, ast.stmt), ast.stmt):
+            yield statement, node
+
+
+def _arguments_for(
+    name: str, function: ast.FunctionDef | ast.AsyncFunctionDef, tree: ast.AST
+) -> Iterator[ast.expr]:
+    parameters = [each.arg for each in function.args.args if each.arg != "self"]
+    owner = enclosing(function, ast.ClassDef) if function.name == "__init__" else function
+    for call in ast.walk(tree) if name in parameters else ():
+        callee = getattr(call, "func", None)
+        called = getattr(callee, "id", None) or getattr(callee, "attr", None)
+        if isinstance(call, ast.Call) and called == getattr(owner, "name", ""):
+            yield from call.args[parameters.index(name) :][:1]
+            yield from (keyword.value for keyword in call.keywords if keyword.arg == name)
+
+
+def returns_of(function: ast.AST | None) -> list[ast.expr]:
+    inside = ast.walk(function) if function else ()
+    exits = (node for node in inside if isinstance(node, ast.Return | ast.Yield))
+    return [node.value for node in exits if node.value]
+
+
+def function_of(code: CodeType) -> ast.AST | None:
+    lines = (number for _, _, number in code.co_lines() if number)
+    return enclosing(statement_at(code.co_filename, max(lines, default=0)), *_FUNCTIONS)

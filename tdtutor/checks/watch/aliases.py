@@ -1,0 +1,85 @@
+"""A tensor that is stored at each step and then overwritten, so that every step is the last."""
+
+import ast
+from collections import Counter
+from types import FrameType
+
+from torch import Tensor
+
+from tdtutor.checks.watch.sites import Log, expression_at
+from tdtutor.diagnosis.origins.leads import where
+from tdtutor.diagnosis.origins.sources import additions_to, line_of, variables_in
+from tdtutor.recording.history import History, Site, Step
+from tdtutor.recording.recorder import has_address
+from tdtutor.records import Finding, SourceLine
+
+
+class Aliases:
+    def __init__(self, log: Log, history: History) -> None:
+        self._log, self._history = log, history
+        self._settled: set[Step] = set()
+
+    def check(self, step: Step, tensors: list[Tensor], frame: FrameType) -> None:
+        if len(tensors) < 3 or step in self._settled or not has_address(tensors[-1]):
+            return
+        addresses = [tensor.data_ptr() for tensor in tensors]
+        if len(set(addresses)) == len(addresses):
+            return
+        address, copies = Counter(addresses).most_common(1)[0]
+        same = [tensor for tensor in tensors if tensor.data_ptr() == address]
+        if copies < 3 or not address or len({tensor.shape for tensor in same}) > 1:
+            return
+        writer = self._writer(same)
+        if writer is None:
+            return
+        self._settled.add(step)
+        stores = _stores(step.site, frame)
+        if stores or (step.library and writer.place != step.site.place and not _repeats(frame)):
+            shape = list(same[0].shape)
+            finding = Finding(
+                cause=f"{copies} of the {len(tensors)} entries that are joined here are one and "
+                f"the same {shape} block of memory. It is refilled at {where(writer.line())} "
+                "between steps, so they all hold the last step's values.",
+                fix="Store a copy at each step: `.clone()`, or `.copy()` for a numpy array.",
+                expected=f"{copies} tensors",
+                actual=f"1 tensor, {copies} times",
+                line=step.site.line(),
+                rule="alias/overwritten",
+                origin=(*stores, writer.line())[0],
+                trail=(*stores[1:3], writer.line()) if stores else (),
+            )
+            self._log.add(step.site, finding, writer)
+
+    def _writer(self, same: list[Tensor]) -> Site | None:
+        """The line that wrote this memory about as often as it was stored."""
+        steps = [self._history.step_of(tensor) for tensor in same]
+        # numpy's writes are not seen, but nobody converts an unchanged array at every step.
+        if len(set(map(id, same))) == len(same) and not same[0].is_inference():
+            made = [each for each in steps if each and each.name in ("from_numpy", "as_tensor")]
+            if len(made) == len(same) and made[0].is_direct and not made[0].parents:
+                return made[0].site
+        whole = same[0] if same[0]._base is None else same[0]._base
+        if whole.is_inference() or whole._version < len(same) - 1:
+            return None
+        address = whole.data_ptr()
+        sites = Counter(
+            write.site
+            for write in self._history.writes
+            if write.address == address and not write.is_update and write.shape == whole.shape
+        )
+        return next((site for site, count in sites.most_common(1) if count >= 2), None)
+
+
+def _stores(site: Site, frame: FrameType) -> list[SourceLine]:
+    """The lines that add to the list that is being joined."""
+    call = expression_at(frame)
+    variables = variables_in(call.args[0]) if isinstance(call, ast.Call) and call.args else []
+    found = (each for variable in variables for each in additions_to(variable, site.filename))
+    return [line_of(site.filename, each) for each in found]
+
+
+def _repeats(frame: FrameType) -> bool:
+    """Whether the call spells out its entries, as `[x, x, x]` and `[x] * 3` do."""
+    call = expression_at(frame)
+    given = call.args[:1] if isinstance(call, ast.Call) else []
+    return any(isinstance(node, ast.List | ast.Tuple | ast.BinOp | ast.ListComp) for node in given)

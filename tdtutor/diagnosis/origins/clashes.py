@@ -1,0 +1,198 @@
+"""Which tensors, and which of their axes, an error sets against each other."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import combinations
+from math import prod
+
+from tdtutor.diagnosis.origins.crash import Crash
+from tdtutor.recording.history import Shape, Step
+from tdtutor.recording.operations import BROADCASTING, JOINS, LOSSES, RESHAPES, names
+
+_ABOUT_DTYPE = (
+    r"dtype|scalar ?type|not implemented for|can't be cast|cannot be cast|(in|out)put type"
+    r"|long ?tensor|bool(ean)? (tensor|mask)|must be (long|bool)|only implemented on integer"
+)
+_ABOUT_RANK = (
+    r"dimension out of range|too many indices|number of dim|\b\d-?d\b|\b0-dim|zero-dim|matri(x|ces) "
+    r"|must be a matrix|dimensional|values to unpack|dimensions\b.*\b(got|but)|has no dim"
+)
+_ABOUT_INDEX = r"out of (range|bounds?)|class values must"
+_ABOUT_SIZE = r"size|shape|dimension|length|channel|elements|broadcast"
+_NOT_LAYOUT = r"device|out of memory|invalid combination of arg|has no attribute|must be tensor"
+_CHECKS_LAYOUT = re.compile(r"\.(shape|ndim|dim\(|size\(|dtype)")
+_PRODUCTS = names("linear matmul mm bmm mv")
+# Where the indices or the mask are, among these functions' tensors.
+_INDEXING = dict.fromkeys(names("embedding one_hot where invert bincount"), 0) | dict.fromkeys(
+    names("""
+    __getitem__ __setitem__ gather scatter scatter_add index_select take_along_dim cross_entropy
+    nll_loss masked_fill masked_select
+    """),
+    1,
+)
+_ODDNESS = {"float64": 1.0, "float32": 0.4}  # any other dtype falls between the two
+_MOST_SIDES = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Side:
+    """One tensor's part in a clash."""
+
+    step: Step
+    aspect: str  # "size", "rank", "dtype" or "index"
+    axis: int = 0
+    wanted: frozenset[int] = frozenset()  # the sizes, or the ranks, that would have fitted
+    share: float = 1.0  # how far the evidence so far points at this side
+    is_odd_entry: bool = False  # among many that agree with each other
+
+    @property
+    def size(self) -> int:
+        return self.step.shape[self.axis]
+
+
+def sides_of(crash: Crash, is_known: bool) -> list[Side]:
+    """Empty unless the error is about layout. `is_known` says that a rule found it to be."""
+    operands, name = crash.operands, crash.call.name if crash.call else ""
+    if not crash.call and not is_known:
+        quoted = [step for step in operands if step.shape in crash.quoted_shapes]
+        is_checked = crash.says("unpack|^$|shape|size|dim") and _CHECKS_LAYOUT.search(
+            crash.site.text
+        )
+        is_layer = crash.library and "torch.nn" in str(crash.library[0].f_globals.get("__name__"))
+        if not (quoted or is_checked or is_layer):
+            return []
+    if not operands or crash.says(_NOT_LAYOUT):
+        return []
+    if crash.suspects.aspect == "dtype" or crash.says(_ABOUT_DTYPE):
+        return _dtype_sides(operands, name)
+    sides = list(_index_sides(crash, name)) or list(_known_sides(crash, name))
+    if not sides and (crash.says(f"{_ABOUT_SIZE}|{_ABOUT_RANK}|^$") or crash.suspects.sizes):
+        sides = list(_quoted_sides(crash))
+    return sides[:_MOST_SIDES]
+
+
+def _dtype_sides(operands: list[Step], name: str) -> list[Side]:
+    index = operands[_INDEXING[name] :][:1] if name in _INDEXING else []
+    if index and index[0].dtype not in ("int64", "bool"):
+        return [Side(index[0], "dtype")]
+    sides = []
+    for step in {step.dtype: step for step in reversed(operands)}.values():
+        share = _ODDNESS.get(step.dtype, 0.9 if step not in index else 0.2)
+        sides.append(Side(step, "dtype", share=share * (0.5 if step.is_parameter else 1)))
+    most = max(side.share for side in sides)
+    return [Side(side.step, "dtype", share=side.share / most) for side in sides]
+
+
+def _index_sides(crash: Crash, name: str) -> Iterator[Side]:
+    """An index that is too large: either it is wrong, or the axis is too short."""
+    if not crash.says(_ABOUT_INDEX) or crash.says("dimension out of range") or not crash.call:
+        return
+    operands = crash.operands
+    index = operands[_INDEXING[name] :][:1] if name in _INDEXING else []
+    yield from (Side(step, "index") for step in index)
+    for step in [each for each in operands if each not in index and each.shape][:1]:
+        named = re.search(r"dimension (\d+)", crash.message)
+        axis = int(named[1]) if named else int(name in ("cross_entropy", "nll_loss"))
+        yield Side(step, "size", min(axis, len(step.shape) - 1), share=0.9)
+
+
+def _known_sides(crash: Crash, name: str) -> Iterator[Side]:
+    """For the functions whose rule for shapes is known here."""
+    operands = crash.operands
+    if name in JOINS or (crash.suspects.is_ranked and not crash.call):
+        yield from _entry_sides(crash, name)
+    elif name in _PRODUCTS and len(operands) > 1 and all(each.shape for each in operands[:2]):
+        left, right = operands[:2]
+        inner = len(right.shape) - (1 if name == "linear" or len(right.shape) == 1 else 2)
+        if left.shape[-1] != right.shape[inner]:
+            yield from _pair(left, len(left.shape) - 1, right, inner)
+    elif name in BROADCASTING | LOSSES | {"broadcast_tensors", "copy", "expand_as"}:
+        for left, right in combinations(operands[:4], 2):
+            ends = zip(_from_right(left.shape), _from_right(right.shape), strict=False)
+            clashes = [(i, j) for (i, a), (j, b) in ends if a != b and 1 not in (a, b)]
+            for i, j in clashes[:2]:
+                yield from _pair(left, i, right, j)
+            if len(left.shape) != len(right.shape) and left.shape and right.shape:
+                is_aligned_left = left.shape[0] == right.shape[0]
+                yield from _ranks(left, right, 1.0 if is_aligned_left or not clashes else 0.6)
+    elif name in RESHAPES and crash.says("invalid for input"):
+        (step, *_), target = operands, (crash.quoted_shapes or [()])[0]
+        spare = Counter(step.shape) - Counter(target)
+        wanted = frozenset(Counter(target) - Counter(step.shape)) - {-1}
+        for axis, size in enumerate(step.shape):
+            if size in spare and size != 1:
+                yield Side(step, "size", axis, wanted, 0.8)
+
+
+def _from_right(shape: Shape) -> list[tuple[int, int]]:
+    return list(enumerate(shape))[::-1]
+
+
+def _pair(left: Step, i: int, right: Step, j: int) -> Iterator[Side]:
+    yield Side(left, "size", i, frozenset([right.shape[j]]))
+    yield Side(right, "size", j, frozenset([left.shape[i]]))
+
+
+def _ranks(left: Step, right: Step, share: float = 1.0) -> Iterator[Side]:
+    yield Side(left, "rank", wanted=frozenset([len(right.shape)]), share=share)
+    yield Side(right, "rank", wanted=frozenset([len(left.shape)]), share=share)
+
+
+def _entry_sides(crash: Crash, name: str) -> Iterator[Side]:
+    """Entries that are to be joined. Where most agree, the others are the suspects."""
+    entries = crash.operands
+    if crash.call and crash.call.args:
+        entries = crash.steps_in([crash.call.args[0]])
+    given = [*crash.call.args[1:], crash.call.kwargs.get("dim", 0)] if crash.call else [0]
+    free = given[0] if name == "cat" and type(given[0]) is int else None
+
+    def layout(step: Step) -> Shape:
+        skipped = None if free is None or not step.shape else free % len(step.shape)
+        return tuple(0 if axis == skipped else size for axis, size in enumerate(step.shape))
+
+    votes = Counter(map(layout, entries)).most_common()
+    if len(votes) < 2:
+        yield from (Side(step, "rank", wanted=frozenset([1])) for step in entries[:1])
+        return
+    usual, odd = (next(e for e in entries if layout(e) == votes[at][0]) for at in (0, -1))
+    is_clear = votes[0][1] > votes[-1][1]
+    if not crash.call:
+        odd, usual, is_clear = entries[0], entries[1], True
+    sides = list(_ranks(odd, usual)) if len(odd.shape) != len(usual.shape) else []
+    for axis, (a, b) in enumerate(() if sides else zip(layout(odd), layout(usual), strict=True)):
+        sides += _pair(odd, axis, usual, axis) if a != b else ()
+    for side in sides:
+        is_odd = side.step is odd
+        share = 1.0 if is_odd or not is_clear else 0.5
+        yield Side(side.step, side.aspect, side.axis, side.wanted, share, is_odd and is_clear)
+
+
+def _quoted_sides(crash: Crash) -> Iterator[Side]:
+    """For any other error, the axes whose sizes its message gives."""
+    shapes = crash.quoted_shapes
+    operands = list(dict.fromkeys(crash.operands))
+    quoted = [step for step in operands if step.shape in shapes]
+    text = re.sub(r"(dimension|dim|entry|axis)[ =]-?\d+|\b\d-?[dD]\b", "", crash.message)
+    sizes = set(crash.suspects.sizes) or set(map(int, re.findall(r"\b\d+\b", text)))
+    ranks = {len(shape) for shape in shapes} or {len(step.shape) for step in operands[:3]}
+    if len(shapes) > 1 and not crash.suspects.sizes and not crash.says("weight of size"):
+        pairs = zip(*shapes[:2], strict=False)
+        sizes = {size for pair in pairs if pair[0] != pair[1] for size in pair}
+    elif len(shapes) == 1:
+        sizes.add(sum(shapes[0]))  # the sizes that `split` was given
+    is_about_rank = crash.says(_ABOUT_RANK) and not crash.says("must match|shapes cannot")
+    if is_about_rank or len(ranks) > 1 or not sizes:
+        is_short = crash.says(r"out of range|too many indices|0-dim|zero-dim|not enough|has no dim")
+        for step in [each for each in quoted or operands if not each.is_parameter][:3]:
+            rank = len(step.shape)
+            wanted = {rank + 1} if is_short else ranks - {rank}
+            yield Side(step, "rank", wanted=frozenset(wanted), share=1.0 if is_about_rank else 0.8)
+    for step in () if is_about_rank else dict.fromkeys(quoted + operands[:4]):
+        share = 1.0 if step in quoted or not quoted else 0.7
+        axes = [axis for axis, size in enumerate(step.shape) if size in sizes]
+        if not axes and prod(step.shape[:-1]) in sizes | {0}:
+            axes = list(range(len(step.shape) - 1))
+        for axis in axes:
+            yield Side(step, "size", axis, frozenset(sizes - {step.shape[axis]}), share)

@@ -1,0 +1,126 @@
+"""An error that was raised under `watch`, with the recorded tensors that it is about."""
+
+import ast
+import re
+from functools import cached_property
+from types import FrameType, TracebackType
+
+from tdtutor.adapters.objects import items_of
+from tdtutor.diagnosis.origins.sources import statement_at, variables_in
+from tdtutor.diagnosis.suspects import Suspects
+from tdtutor.layout.values import dtype_of, is_tensor, shape_of
+from tdtutor.layout.walking import Budget, walk
+from tdtutor.recording import Call, failed_call
+from tdtutor.recording.frames import chain_of, source_line, steps_of
+from tdtutor.recording.history import UNSEEN, History, Shape, Site, Step
+
+_SHAPE = re.compile(r"[\[(](-?\d+(?:(?:, ?|x)-?\d+)*),?[\])]")
+_MOST_FRAMES = 5
+_MOST_VISITED = 2_000
+
+
+class Crash:
+    def __init__(self, error: BaseException, history: History, suspects: Suspects) -> None:
+        self.error, self.history, self.suspects = error, history, suspects
+        self.chain = _causes_of(error)
+        self.call: Call | None = next(filter(None, map(failed_call, self.chain)), None)
+        # A cause's traceback starts at the frame that caught it, so together they are one stack.
+        self.stack = [step for link in self.chain for step in steps_of(link)]
+        self.user_steps = [step for step in self.stack if history.is_users(_file_of(step))]
+        self.message = " ".join(text for link in self.chain for text in texts_of(link))
+
+    @cached_property
+    def site(self) -> Site:
+        """The innermost line of the user's. A worker's traceback may have none."""
+        return Site(self._step.tb_frame.f_code, self._step.tb_lineno, source_line(self._step).text)
+
+    @property
+    def _step(self) -> TracebackType:
+        return self.user_steps[-1] if self.user_steps else self.stack[0]
+
+    @cached_property
+    def statement(self) -> ast.stmt | None:
+        return statement_at(*self.site.place)
+
+    @cached_property
+    def library(self) -> list[FrameType]:
+        """The frames below the user's line, innermost first."""
+        below = self.stack[self.stack.index(self._step) + 1 :]
+        frames = (step.tb_frame for step in reversed(below))
+        return [frame for frame in frames if frame.f_code.co_name != "__torch_function__"]
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether the user's line itself makes the call that failed."""
+        return all(
+            str(frame.f_globals.get("__name__")).startswith(("torch._", "torch.over", "torch.fun"))
+            for frame in self.library
+        )
+
+    def says(self, pattern: str) -> bool:
+        return bool(re.search(pattern, self.message, re.IGNORECASE))
+
+    @cached_property
+    def quoted_shapes(self) -> list[Shape]:
+        return [tuple(map(int, re.findall(r"-?\d+", s))) for s in _SHAPE.findall(self.message)]
+
+    @cached_property
+    def operands(self) -> list[Step]:
+        """The failed call's tensors, or else those that a rule suspects or the frames hold."""
+        if self.call:
+            return self.steps_in([*self.call.args, *self.call.kwargs.values()])
+        return self.steps_in(list(self.suspects.values)) or self.nearby
+
+    @cached_property
+    def nearby(self) -> list[Step]:
+        """The tensors in the innermost frames, and then those that the user's line reads."""
+        frames = self.library[:_MOST_FRAMES]
+        values = [value for frame in frames for value in dict(frame.f_locals).values()]
+        frame = self._step.tb_frame
+        scope = {**frame.f_globals, **frame.f_locals}
+        reader = self.statement
+        if isinstance(reader, ast.Raise):
+            reader = getattr(reader, "parent", None)
+        names = [each.id for each in variables_in(reader) if hasattr(each, "id")] if reader else []
+        found = self.steps_in(values) + self.steps_in([scope.get(name) for name in names])
+        return list(dict.fromkeys(found))
+
+    def steps_in(self, values: list[object]) -> list[Step]:
+        """A step for each tensor, in containers too, whether or not it was recorded."""
+        held = (value for _, value in walk(values, sequences=True, budget=Budget(_MOST_VISITED)))
+        return [self._step_of(value) for value in held if is_tensor(value)]
+
+    def _step_of(self, tensor: object) -> Step:
+        step, shape, dtype = self.history.step_of(tensor), shape_of(tensor) or (), dtype_of(tensor)
+        if step and step.dtype == dtype:
+            return step
+        is_parameter = type(tensor).__name__ == "Parameter"
+        return Step(UNSEEN, self.site, shape, dtype, is_parameter=is_parameter)
+
+    @cached_property
+    def successes(self) -> list[Step]:
+        """What the call that failed made on the earlier occasions when it worked."""
+        made = self.history.steps_at(self._step.tb_frame.f_code, self._step.tb_lasti)
+        return [each for each in made if self.call and each.name == self.call.name]
+
+
+def texts_of(error: BaseException) -> list[str]:
+    """An error's message, without running its `__str__`."""
+    given = items_of(vars(BaseException)["args"].__get__(error)) or []
+    return [text[:2_000] for text in given if type(text) is str]
+
+
+def _file_of(step: TracebackType) -> str:
+    return step.tb_frame.f_code.co_filename
+
+
+def _causes_of(error: BaseException) -> list[BaseException]:
+    """The error and those that it rewords. One that a handler made on its own ends the chain."""
+    chain = chain_of(error)
+    for at, link in enumerate(chain[:-1]):
+        if vars(BaseException)["__cause__"].__get__(link) is None:
+            last, first = list(steps_of(link))[-1:], list(steps_of(chain[at + 1]))[:1]
+            is_reworded = last and first and last[0].tb_frame is first[0].tb_frame
+            if not is_reworded or not source_line(last[0]).text.startswith("raise"):
+                return chain[: at + 1]
+    return chain

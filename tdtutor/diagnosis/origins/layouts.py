@@ -1,0 +1,313 @@
+"""Weigh the lines that gave the tensors in a clash their sizes, their axes and their dtypes."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tdtutor.diagnosis.origins.axes import axis_path, data_parents, grows, path_while
+from tdtutor.diagnosis.origins.clashes import Side
+from tdtutor.diagnosis.origins.crash import Crash
+from tdtutor.diagnosis.origins.leads import (
+    LIKELY,
+    POSSIBLE,
+    PROVEN,
+    STRONG,
+    WEAK,
+    Lead,
+    inputs_of,
+    lead_at,
+    supplier_leads,
+)
+from tdtutor.recording import operations as ops
+from tdtutor.recording.history import UNSEEN, Site, Step
+
+_RANDOM = ops.names("rand randn randint")
+_SPLITS = ops.names("split chunk tensor_split")
+_NEW = ops.FACTORIES | ops.CONVERSIONS | {UNSEEN}
+_CHECK_AXIS = "Check which axis that call is meant to work on, given the shape that it received."
+
+
+class Weigher:
+    def __init__(self, crash: Crash, sides: list[Side]) -> None:
+        self._crash, self._sides = crash, sides
+        self._made_at: dict[tuple[Site, str], list[Step]] = defaultdict(list)
+        for step in dict.fromkeys(crash.history.steps.values()):
+            self._made_at[step.site, step.name].append(step)
+
+    def leads(self) -> Iterator[Lead]:
+        follow = {"size": self._size, "rank": self._rank, "dtype": self._dtype, "index": _index}
+        for side in self._sides:
+            yield from (lead.scaled(side.share) for lead in follow[side.aspect](side))
+        is_about_shape = any(side.aspect in ("size", "rank") for side in self._sides)
+        # A shape in the message may be that of a tensor which lent it, as in `view(other.shape)`.
+        lenders = [step for step in self._crash.nearby if step.shape in self._crash.quoted_shapes]
+        for operand in dict.fromkeys([side.step for side in self._sides] + lenders[:2]):
+            for step, distance in operand.ancestors():
+                if is_about_shape and (lead := _accident(step, operand)):
+                    yield lead.scaled(0.99**distance)
+                if not step.library and step.name != UNSEEN:
+                    yield lead_at(step, WEAK * 0.9**distance * (1 if _reshapes(step) else 0.7))
+        if self._crash.user_steps:
+            yield from self._failing_line()
+
+    def _failing_line(self) -> Iterator[Lead]:
+        crash, line = self._crash, self._crash.site.line()
+        given = [*crash.call.args, *crash.call.kwargs.values()] if crash.call else []
+        has_numbers = crash.is_direct and any(type(v) in (int, tuple, list) for v in given[1:])
+        if crash.call and crash.call.name == "__getitem__":
+            has_numbers = bool(re.search(r"\[[^\]]*\d", crash.site.text))
+        yield Lead(line, POSSIBLE * (1.1 if has_numbers else 0.9 if crash.is_direct else 0.6))
+        yield from inputs_of(crash.site, WEAK)
+        for side in self._sides:
+            if side.aspect != "size":
+                continue
+            shape, size = side.step.shape, side.size
+            if has_numbers and not side.wanted.isdisjoint(shape) and crash.call:
+                fact = (
+                    f"The size that `{crash.call.name}` needs is on another axis of {list(shape)}, "
+                    f"and it was applied to axis {side.axis}."
+                )
+                yield Lead(line, LIKELY * 1.15, fact, _CHECK_AXIS, "axis/other-axis-fits")
+            is_alone = has_numbers and len(crash.operands) == 1 and self._has_changed(side)
+            if _is_batching(side) and (is_alone or (side.is_odd_entry and crash.is_direct)):
+                fact = f"The size {size} is that of a shorter batch, which {{}} does not allow for."
+                yield Lead(line, STRONG * 1.05, fact, "", "last-batch/fixed-size")
+        for depth, step in enumerate(reversed(crash.user_steps[:-1])):
+            site = Site(step.tb_frame.f_code, step.tb_lineno, "")
+            yield Lead(site.line(), WEAK * 0.8 ** (depth + 1))
+
+    def _has_changed(self, side: Side) -> bool:
+        """Whether the failing call has worked before, and never with this size here."""
+        at, before = self._crash.operands.index(side.step), self._crash.successes
+        shapes = [step.parents[at].shape for step in before if at < len(step.parents)]
+        return bool(shapes) and all(shape[side.axis :][:1] != (side.size,) for shape in shapes)
+
+    def _size(self, side: Side) -> Iterator[Lead]:
+        path = axis_path(side.step, side.axis)
+        leads = [*_rearrangements(path, side), *self._size_birth(*path[-1], side.wanted)]
+        if not side.wanted.isdisjoint(side.step.shape):  # right sizes, on the wrong axes
+            leads += (lead.scaled(0.8) for lead in self._rank(replace(side, wanted=frozenset())))
+        others = [s for s in self._sides if s.aspect == "size" and s.size in side.wanted]
+        # Of two sizes that agreed until now, a batch's may change. The other one should follow.
+        is_stale = any(_is_batching(other) or self._has_changed(other) for other in others)
+        is_stale &= not (side.is_odd_entry or _is_batching(side) or self._has_changed(side))
+        is_weight = any(step.is_parameter for step, _ in path)
+        if is_stale and not is_weight and not any(other.is_odd_entry for other in others):
+            birth = path[-1][0]
+            if birth.is_direct and any(_is_batching(other) for other in others):
+                fact = (
+                    f"The {side.size} comes from {{}}, where `{birth.name}` made "
+                    f"{list(birth.shape)}. It does not follow the batch, which has {others[0].size}."
+                )
+                advice = "Take that size from the batch at hand, and not from a constant."
+                leads.append(lead_at(birth, STRONG, fact, advice, "last-batch/fixed-size"))
+            elif self._crash.successes:
+                leads = [lead.scaled(1.1) for lead in leads]
+        elif self._has_changed(side) or side.is_odd_entry:
+            leads = [lead.scaled(1.25) for lead in leads]
+        yield from leads
+
+    def _size_birth(
+        self, step: Step, axis: int, wanted: frozenset[int], depth: int = 0
+    ) -> Iterator[Lead]:
+        """The step that gave an axis its size, and those that gave it what it worked from."""
+        size, parents = step.shape[axis], data_parents(step)
+        fact = f"The {size} comes from {{}}, where {_action(step)}."
+        if step.name in _NEW or not parents:
+            yield from self._creation(step, fact)
+            return
+        before = parents[0].shape
+        is_cut = step.name in ("__getitem__", "narrow", "pad") and len(before) == len(step.shape)
+        if step.library:
+            yield lead_at(step, WEAK)
+        elif step.is_direct and is_cut and before[axis] in wanted:
+            fact = f"At {{}}, {_action(step)}. Before that, the size was the {before[axis]} needed."
+            advice = "Check whether that line should change this axis, and whether both sides do."
+            yield lead_at(step, STRONG * 0.9, fact, advice)
+        elif _is_clipped(step, axis):
+            fact = f"The slice at {{}} runs past the end of {list(before)}, and so gives {size}."
+            yield lead_at(step, LIKELY, fact)
+        else:
+            yield lead_at(step, LIKELY * 0.85 if step.is_direct else POSSIBLE * 0.7, fact)
+            yield from inputs_of(step.site, POSSIBLE * 0.6)
+        for parent in parents[:3] if depth < 3 else ():
+            for at, old in enumerate(parent.shape):
+                if old > 1 and (old not in step.shape or (is_cut and at == axis)):
+                    path = axis_path(parent, at)
+                    factor = 1.0 if step.library or not step.is_direct else 0.8
+                    # A product is as far off as the one factor that differs.
+                    scale = size // old if step.name in ops.RESHAPES else 1
+                    shift = 0 if step.name in ops.RESHAPES else old - size
+                    fits = {w // scale + shift for w in wanted if scale and w % scale == 0}
+                    earlier = self._size_birth(*path[-1], frozenset(fits), depth + 1)
+                    factor *= 1 if fits or not wanted else 0.7
+                    yield from (lead.scaled(factor) for lead in earlier)
+
+    def _creation(self, step: Step, fact: str, weight: float = POSSIBLE * 1.15) -> Iterator[Lead]:
+        """A tensor that was made from numbers, from numpy or by a library."""
+        if step.supplier:
+            yield from supplier_leads(step.supplier, weight, step.made)
+        if step.name == UNSEEN:
+            yield from inputs_of(step.site, weight * 0.6)
+        elif step.library:
+            is_loader = step.library == "torch.utils.data"
+            yield lead_at(step, WEAK if is_loader else weight * 0.5, fact)
+        else:
+            # Random numbers stand in for data, whose shape is more often right than the code.
+            weight *= 0.85 if step.name in _RANDOM else 1
+            yield lead_at(step, weight, fact)
+            is_passed_on = step.name in ops.CONVERSIONS and self._varies(step)
+            yield from inputs_of(step.site, weight * (1.25 if is_passed_on else 0.8))
+
+    def _varies(self, step: Step) -> Step | None:
+        """Another result of the same call, with another rank or dtype."""
+        like = _kind(step)
+        return next((e for e in self._made_at[step.site, step.name] if _kind(e) != like), None)
+
+    def _rank(self, side: Side) -> Iterator[Lead]:
+        """Each step that changed the number of axes. The latest weighs most."""
+        step: Step | None = side.step
+        lacks = max(side.wanted, default=len(side.step.shape)) - len(side.step.shape)
+        decay = 1.0
+        while step and decay > 0.4:
+            rank = len(step.shape)
+            step = path_while(step, lambda each, rank=rank: len(each.shape) == rank)[-1]  # type: ignore[misc]
+            parent = next((each for each in data_parents(step) if not each.is_parameter), None)
+            other = self._varies(step)
+            fact = f"At {{}}, {_action(step)}."
+            if other and len(other.shape) != rank:
+                fact += f" At other times it gave {list(other.shape)}."
+            if parent is None or step.name in _NEW:
+                weight = STRONG if other and side.is_odd_entry else POSSIBLE * 1.1
+                yield from (lead.scaled(decay) for lead in self._creation(step, fact, weight))
+                return
+            weight = LIKELY if step.name in ops.REDUCTIONS | {"squeeze"} else LIKELY * 0.9
+            if not step.is_direct:
+                weight = WEAK if step.library else POSSIBLE * 0.7
+            elif lacks * (rank - len(parent.shape)) > 0:
+                weight = POSSIBLE * 0.75  # It moved the rank towards the one that is wanted.
+            elif other and other.parents:
+                is_passed_on = len(other.parents[0].shape) != len(step.parents[0].shape)
+                weight = POSSIBLE * 0.75 if is_passed_on else STRONG
+            yield lead_at(step, weight * decay, fact)
+            step, decay = parent, decay * (0.85 if weight > POSSIBLE else 0.97)
+
+    def _dtype(self, side: Side) -> Iterator[Lead]:
+        dtype = side.step.dtype
+        path = path_while(side.step, lambda each: each.dtype == dtype)
+        birth = path[-1]
+        fact = f"The {dtype} starts at {{}}, where {_action(birth, with_dtype=True)}."
+        if birth.name == "from_numpy" and dtype == "float64":
+            fact += " That is numpy's default, and it spreads to all that it is combined with."
+        if birth.name in _NEW or birth.library:
+            weight = POSSIBLE if any(step.is_parameter for step in path) else STRONG * 0.95
+            yield from self._creation(birth, fact, weight)
+        else:
+            yield lead_at(birth, STRONG * 0.95, fact)
+        for step in path[:-1]:
+            if step.is_direct and len({parent.dtype for parent in step.parents}) > 1:
+                yield lead_at(step, POSSIBLE)  # It promoted the other operand.
+
+
+def _index(side: Side) -> Iterator[Lead]:
+    """The lines that worked out an index, latest first."""
+    makers = (
+        step
+        for step, _ in side.step.ancestors()
+        if step.dtype == side.step.dtype and step.name not in ops.MOVES - {"__setitem__"}
+    )
+    for at, step in enumerate(list(makers)[:4]):
+        if step.supplier:
+            yield from supplier_leads(step.supplier, POSSIBLE * 1.2, step.made)
+        elif step.is_direct:
+            fact = f"The indices come from `{step.name}` at {{}}."
+            yield lead_at(step, POSSIBLE * (1 if step.name in _NEW else 1.3) * 0.9**at, fact)
+
+
+def _rearrangements(path: list[tuple[Step, int]], side: Side) -> Iterator[Lead]:
+    """Steps that put this axis where one of the wanted size had been."""
+    for step, _ in path:
+        before = step.parents[0].shape if step.parents else ()
+        sizes = side.wanted.intersection(before)
+        if not step.is_direct or not sizes or side.is_odd_entry:
+            continue
+        size = min(sizes)
+        if step.name in ops.REDUCTIONS | ops.SELECTIONS and size not in step.shape:
+            if len(step.shape) < len(before) or step.name in ops.REDUCTIONS:
+                fact = f"At {{}}, {_action(step)}: it removed the axis of {size}, and kept that of "
+                weight = STRONG if step.name in ops.REDUCTIONS else LIKELY
+                yield lead_at(step, weight, f"{fact}{side.size}.", _CHECK_AXIS, "axis/removed")
+        elif step.name in ops.REORDERINGS | ops.RESHAPES and size in step.shape:
+            if [s for s in before if s != 1] != [s for s in step.shape if s != 1]:
+                fact = f"At {{}}, {_action(step)}, which moved the axis of {size}."
+                advice = "Check the order of the axes there against what the failing call expects."
+                yield lead_at(step, STRONG * 0.9, fact, advice, "axis/moved")
+    stacked = (step for step, _ in path if step.name == "stack" and step.is_direct)
+    for step in stacked if not side.wanted.isdisjoint(side.step.shape) else ():
+        yield lead_at(step, LIKELY, f"At {{}}, {_action(step)}, which set the order of the axes.")
+
+
+def _accident(step: Step, operand: Step) -> Lead | None:
+    """A broadcast that grew, or a squeeze that took the batch axis, on the way to an operand."""
+    shapes = [parent.shape for parent in step.parents]
+    if step.name == "squeeze" and step.is_direct and not step.options:
+        if shapes[0][:1] == (1,) and len(shapes[0]) > 1:
+            fact = f"At {{}}, {_action(step)}: the first axis held one row, so it went too."
+            advice = "Name the axis to remove there, as in `squeeze(-1)`, so that a batch stays."
+            weight = PROVEN * 0.9 if shapes[0].count(1) > 1 else STRONG * 0.9
+            return lead_at(step, weight, fact, advice, "broadcast/squeezed-batch")
+    elif step.name in ops.BROADCASTING and step.is_direct and step.shape not in shapes:
+        shapes.sort(key=len, reverse=True)
+        twice = [size for size in step.shape if size > 1 and step.shape.count(size) > 1]
+        if len(shapes) < 2 or not twice or len(shapes[0]) == len(shapes[1]):
+            return None
+        is_still_there = operand.shape.count(twice[0]) > 1 or twice[0] ** 2 in operand.shape
+        if is_still_there or (grows(shapes[0], shapes[1]) and step.mark is None):
+            fact = (
+                f"At {{}}, {list(shapes[0])} met {list(shapes[1])} and they broadcast to "
+                f"{list(step.shape)}, which pairs each row with every row."
+            )
+            advice = "Give both the same shape there. Reshaping later would only hide it."
+            weight = PROVEN * 1.1 if is_still_there else LIKELY
+            return lead_at(step, weight, fact, advice, "broadcast/column-against-flat")
+    return None
+
+
+def _is_batching(side: Side) -> bool:
+    """Whether this size is what was left over when data was cut into batches."""
+    birth, axis = axis_path(side.step, side.axis)[-1]
+    if birth.name in _SPLITS:
+        return birth.options[:1] > (side.size,) if type(birth.options[0]) is int else False
+    return axis == 0 and (
+        (birth.library == "torch.utils.data" and birth.name in ("stack", "tensor"))
+        or _is_clipped(birth, 0)
+    )
+
+
+def _is_clipped(step: Step, axis: int) -> bool:
+    cuts = [part for part in step.options if type(part) is slice]
+    if step.name != "__getitem__" or len(cuts) != len(step.options) or axis >= len(cuts):
+        return False
+    return (cuts[axis].stop or 0) > step.parents[0].shape[axis]
+
+
+def _kind(step: Step) -> tuple[int, str]:
+    return len(step.shape), step.dtype
+
+
+def _reshapes(step: Step) -> bool:
+    return all((each.shape, each.dtype) != (step.shape, step.dtype) for each in step.parents)
+
+
+def _action(step: Step, with_dtype: bool = False) -> str:
+    """What a step did, as in "`sum` turned [4, 3] into [4]"."""
+    actor = {"__getitem__": "indexing", "Parameter": "a parameter"}.get(step.name, f"`{step.name}`")
+    after = step.made if with_dtype else list(step.shape)
+    if step.name in _NEW or not step.parents:
+        is_layer = not step.is_direct and not step.library
+        return f"a layer was built with {after}" if is_layer else f"{actor} made {after}"
+    if step.name in ops.JOINS:
+        return f"{actor} made {after}"
+    before = step.parents[0]
+    return f"{actor} turned {before.made if with_dtype else list(before.shape)} into {after}"

@@ -1,0 +1,107 @@
+"""Lines that may be at fault, and how the best of them become a finding's origin and trail."""
+
+import ast
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from tdtutor.diagnosis.origins.sources import (
+    enclosing,
+    feeders,
+    function_of,
+    line_of,
+    returns_of,
+    statement_at,
+)
+from tdtutor.recording.history import Site, Step, Supplier
+from tdtutor.records import Finding, SourceLine
+
+# Weights of evidence. Only their order and their ratios matter.
+PROVEN, STRONG, LIKELY, POSSIBLE, WEAK = 10.0, 8.0, 6.0, 4.0, 1.5
+_CLOSE = 0.8  # of the best weight: such a line is named as a second candidate
+_LONGEST_TRAIL = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Lead:
+    line: SourceLine
+    weight: float
+    fact: str = ""  # what was seen there, as a sentence in which `{}` is the line's place
+    advice: str = ""  # what to do, if the fact singles this line out
+    rule: str = ""
+
+    def scaled(self, factor: float) -> "Lead":
+        return replace(self, weight=self.weight * factor)
+
+    @property
+    def sentence(self) -> str:
+        text = self.fact.replace("{}", where(self.line))
+        return text[:1].upper() + text[1:]
+
+
+def where(line: SourceLine) -> str:
+    return f"line {line.number}" + (f" (in `{line.function}`)" if line.function else "")
+
+
+def lead_at(step: Step, weight: float, fact: str = "", advice: str = "", rule: str = "") -> Lead:
+    return Lead(step.site.line(step.made), weight, fact, advice, rule)
+
+
+def ranked(leads: Iterable[Lead]) -> list[Lead]:
+    """The best lead of each line, best first."""
+    best: dict[tuple[str, int, str], Lead] = {}
+    for lead in sorted(leads, key=lambda lead: -lead.weight):
+        best.setdefault((lead.line.file, lead.line.number, lead.line.text), lead)
+    return list(best.values())
+
+
+def rival_of(leads: list[Lead]) -> Lead | None:
+    """The second line, if the evidence does not rule it out."""
+    is_close = len(leads) > 1 and leads[1].weight >= _CLOSE * leads[0].weight
+    return leads[1] if is_close else None
+
+
+def along(finding: Finding, leads: Iterable[Lead]) -> Finding:
+    lines = [lead.line for lead in ranked(leads)]
+    if not lines:
+        return finding
+    return replace(finding, origin=lines[0], trail=tuple(lines[1 : 1 + _LONGEST_TRAIL]))
+
+
+def inputs_of(site: Site, weight: float) -> Iterator[Lead]:
+    """The lines that can have given a line the arrays, lists or numbers that it used."""
+    if statement := statement_at(*site.place):
+        yield from _fed_by(statement, site.filename, weight)
+
+
+def _fed_by(node: ast.AST, filename: str, weight: float) -> Iterator[Lead]:
+    for statement, distance in feeders(node, filename):
+        yield Lead(line_of(filename, statement), weight * 0.85**distance)
+
+
+def supplier_leads(supplier: Supplier, weight: float, made: str = "") -> Iterator[Lead]:
+    """Where the user's dataset or env returns the data that a library then converted."""
+    for at, code in enumerate(supplier.methods):
+        field = "" if supplier.field is None else f" `{supplier.field!r}`".replace("'", '"')
+        field = f"the {'field' if field else 'data'}{field}"
+        fact = f"{field} is returned by `{code.co_qualname.split('.')[-2:][0]}`, at {{}}."
+        for value in returns_of(function_of(code)):
+            part, share = _field_of(value, supplier.field), weight * 0.85**at
+            statement = enclosing(part, ast.stmt) or part
+            yield Lead(line_of(code.co_filename, statement, made), share, fact)
+            yield from _fed_by(part, code.co_filename, share * (1.2 if _is_name(part) else 0.9))
+
+
+def _is_name(node: ast.AST) -> bool:
+    return isinstance(node, ast.Name)
+
+
+def _field_of(value: ast.expr, field: str | int | None) -> ast.expr:
+    for node in ast.walk(value) if isinstance(field, str) else ():
+        if isinstance(node, ast.keyword) and node.arg == field:
+            return node.value
+        for key, item in zip(getattr(node, "keys", ()), getattr(node, "values", ()), strict=False):
+            if getattr(key, "value", None) == field:
+                return item
+    if isinstance(value, ast.Tuple) and not isinstance(field, str):
+        return value.elts[field or 0] if (field or 0) < len(value.elts) else value
+    return value

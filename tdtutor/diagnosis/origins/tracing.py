@@ -1,0 +1,115 @@
+"""Choose the kind of search that an error calls for, and put its result into the findings."""
+
+from dataclasses import replace
+
+from tdtutor.diagnosis.origins import keys, nans
+from tdtutor.diagnosis.origins.autograd import autograd_finding
+from tdtutor.diagnosis.origins.clashes import Side, sides_of
+from tdtutor.diagnosis.origins.crash import Crash
+from tdtutor.diagnosis.origins.layouts import Weigher
+from tdtutor.diagnosis.origins.leads import (
+    LIKELY,
+    POSSIBLE,
+    Lead,
+    along,
+    inputs_of,
+    ranked,
+    rival_of,
+    supplier_leads,
+    where,
+)
+from tdtutor.diagnosis.suspects import Suspects
+from tdtutor.recording.history import History, Supplier
+from tdtutor.recording.suppliers import supplier_in
+from tdtutor.records import Finding
+
+_CHECK = (
+    "Check which of these lines gives something other than you meant, and change that one. "
+    "Reshaping at the failing line may only hide the cause."
+)
+_ABOUT_DATA = r"dtype|shape|\bsize\b|broadcast|'(list|tuple|dict|numpy.ndarray)' object|be tensor"
+_CAST = "Give it the right dtype where it starts, and not at the failing line."
+# A rule of one of these families knows more about the fix than a tensor's history does.
+_SPECIFIC = ("spec", "sample", "rollout", "ragged", "storage", "vector-info", "key", "api", "lock")
+
+
+def traced(
+    error: BaseException, history: History, findings: list[Finding], suspects: Suspects
+) -> list[Finding]:
+    crash = Crash(error, history, suspects)
+    if not crash.stack:
+        return findings
+    line = crash.site.line() if crash.user_steps else None
+    if found := autograd_finding(crash) or nans.crash_finding(crash):
+        return [replace(found, line=line)]
+    key = keys.key_of(crash, findings)
+    sides: list[Side] = []
+    if key and (suspects.aspect == "presence" or crash.says("not found|NoneType|^\\w+$")):
+        leads = [*keys.missing_key_leads(crash, key), Lead(crash.site.line(), POSSIBLE * 0.8)]
+    else:
+        sides = sides_of(crash, is_known=bool(suspects.values))
+        leads = list(Weigher(crash, sides).leads()) if sides else []
+        if sides or findings or crash.says(_ABOUT_DATA):
+            leads += _framework_leads(crash, key, is_last_resort=not sides)
+    if not leads:
+        return findings
+    best = ranked(leads)
+    first = findings[0] if findings else _symptom(crash, sides, best)
+    if first is None:
+        return findings
+    first = replace(_explained(first, best, not findings), line=line)
+    return [along(first, best), *findings[1:]]
+
+
+def _framework_leads(crash: Crash, key: tuple[str, ...], is_last_resort: bool) -> list[Lead]:
+    """The user's env, dataset or collator, when the error is raised after it has returned."""
+    leads = list(keys.writer_leads(crash, key)) if crash.library else []
+    if supplier := supplier_in(crash.library, crash.history.is_users):
+        field = key[-1] if key else supplier.field
+        field = int(field) if isinstance(field, str) and field.isdecimal() else field
+        weight = LIKELY if is_last_resort else POSSIBLE * 0.9
+        leads += supplier_leads(Supplier(supplier.methods, field), weight)
+    if supplier or crash.says("spec|space"):
+        leads += keys.declaration_leads(crash)
+    if is_last_resort:
+        for step in crash.operands[:8]:
+            births = (each.supplier for each, _ in step.ancestors() if each.supplier)
+            for supplier in [*births][:1] if step.library else ():
+                leads += supplier_leads(supplier, LIKELY, step.made)
+        if crash.user_steps:
+            leads += [Lead(crash.site.line(), POSSIBLE), *inputs_of(crash.site, POSSIBLE * 0.8)]
+    return leads
+
+
+def _symptom(crash: Crash, sides: list[Side], best: list[Lead]) -> Finding | None:
+    """What failed, for an error that no rule explains."""
+    if not any(lead.fact for lead in best[:3]):
+        return None
+    if not sides:
+        said = crash.message.partition("\n")[0][:200].rstrip(". ")
+        fix = "Check what these lines give against what the failing call expects."
+        return Finding(f'The error is "{said}".', fix, rule="operand/origin")
+    is_dtype = sides[0].aspect == "dtype"
+    steps = crash.operands[:3] if crash.call else [side.step for side in sides[:2]]
+    given = dict.fromkeys(step.made if is_dtype else str(list(step.shape)) for step in steps)
+    name = crash.call.name if crash.call else ""
+    name = {"__getitem__": "Indexing", "__setitem__": "The assignment", "": "The failing line"}.get(
+        name, f"`{name}`"
+    )
+    cause = f"{name} failed on {' and '.join(given)}."
+    return Finding(cause, _CAST if is_dtype else _CHECK, rule="operand/origin")
+
+
+def _explained(finding: Finding, best: list[Lead], is_ours: bool) -> Finding:
+    """The finding, with what was seen at the likeliest line, and at a second that may be it."""
+    top, rival = best[0], rival_of(best)
+    facts = [lead.sentence for lead in best[: 2 if rival else 1] if lead.fact]
+    if not facts and is_ours:
+        facts = [lead.sentence for lead in best[1:3] if lead.fact]
+    if rival:
+        places = f"{where(top.line)} or {where(rival.line)}"
+        facts.append(f"The run does not single out one line: look at {places}.")
+    finding = replace(finding, cause=" ".join([finding.cause, *facts]))
+    if top.advice and not rival and finding.rule.partition("/")[0] not in _SPECIFIC:
+        return replace(finding, fix=top.advice, rule=top.rule or finding.rule)
+    return finding
