@@ -60,10 +60,11 @@ def strengths(events: list[Event]) -> dict[str, Strength]:
         attempt = attempts.setdefault(event["drill"], _Attempt(event["kind"]))
         if attempt.ending:
             continue
-        attempt.hints += event["step"] == "hint"
-        attempt.failed_checks += event["step"] == "failed"
-        if event["step"] in ("passed", "solution"):
-            attempt.ending = event["step"]
+        step = event.get("step")
+        attempt.hints += step == "hint"
+        attempt.failed_checks += step == "failed"
+        if step in ("passed", "solution"):
+            attempt.ending = step
 
     by_kind = defaultdict(list)
     for drill, attempt in attempts.items():

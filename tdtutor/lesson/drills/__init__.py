@@ -1,0 +1,1 @@
+"""Drills: a course's sound programs, each with one bug planted for the learner to find."""
