@@ -1,9 +1,12 @@
 """Stand between the user's code and torch, to make each call in another way."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from torch.overrides import TorchFunctionMode
+from torch.overrides import TorchFunctionMode, _get_current_function_mode, _pop_mode_temporarily
+
+from tdtutor.recording.recorder import Recorder
 
 Hook = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
 
@@ -23,3 +26,12 @@ class Interception(TorchFunctionMode):
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         return self._hook(func, args, kwargs or {})
+
+
+@contextmanager
+def unrecorded() -> Iterator[None]:
+    """Hide our own experiments from a `watch` around them, which would take them for bugs."""
+    with ExitStack() as stack:
+        while isinstance(_get_current_function_mode(), Recorder):
+            stack.enter_context(_pop_mode_temporarily())
+        yield

@@ -131,4 +131,6 @@ def _facts(finding: Finding) -> str:
         "expected": finding.expected,
         "actual": finding.actual,
     }
-    return " · ".join(f"{label} {value}" for label, value in facts.items() if value is not None)
+    known = {label: value for label, value in facts.items() if value is not None}
+    # The cause names the entry too, and alone the number says nothing.
+    return "" if list(known) == ["entry"] else " · ".join(f"{k} {v}" for k, v in known.items())

@@ -24,23 +24,23 @@ class Line:
 
 @dataclass(frozen=True, slots=True, repr=False)
 class InfluenceMap(View):
-    results: str  # what the columns are, such as "result of row"
+    unit: str  # what is changed, such as "row" or "step of row 2"
     labels: tuple[str, ...]
     lines: tuple[Line, ...]
     piece: str  # "row", "group" or "episode"
     walls: frozenset[int] = frozenset()  # the places where another group or episode starts
 
     def __repr__(self) -> str:
-        rows = [[f"changed \\ {self.results}", *self.labels]]
+        rows = [["result of:", *self.labels]]
         rows += [[line.label, *(_MARKS[reach] for reach in line.reach)] for line in self.lines]
         for row in rows:
             for place in sorted(self.walls, reverse=True):
                 row.insert(place + 1, "|")
-        return f"{columns(rows)}\n{self._legend()}"
+        return f"{self._question()}\n{columns(rows)}\n{self._legend()}"
 
     def html(self) -> str:
-        corner = markup.faint(f"changed ↓  {self.results} →")
-        header = [markup.cell(corner, "font-weight:normal", header=True)]
+        corner = markup.faint("result of:")
+        header = [markup.cell(corner, "font-weight:normal;text-align:right", header=True)]
         header += [self._cell(label, place) for place, label in enumerate(self.labels)]
         rows = [header]
         for number, line in enumerate(self.lines):
@@ -50,7 +50,12 @@ class InfluenceMap(View):
                 tint = markup.tint(_TONES[reach], 0.35) if reach in _TONES else ""
                 row.append(self._cell(_MARKS[reach], place, wall + tint))
             rows.append(row)
-        return markup.table(rows, "margin-left:0") + markup.line(markup.faint(self._legend()))
+        question = markup.line(f"<b>{markup.text(self._question())}</b>")
+        legend = markup.line(markup.faint(self._legend()))
+        return question + markup.table(rows, "margin-left:0") + legend
+
+    def _question(self) -> str:
+        return f"Change one {self.unit} (on the left): which results move?"
 
     def _cell(self, text: str, place: int, style: str = "") -> str:
         wall = f"border-left:{_WALL};" if place in self.walls else ""
@@ -58,4 +63,4 @@ class InfluenceMap(View):
         return markup.cell(markup.text(text), f"{size};{wall}{style}")
 
     def _legend(self) -> str:
-        return f"■ reaches its own {self.piece}   ✗ leak   · no effect"
+        return f"■ reaches its own {self.piece};  ✗ leak;  · no effect"

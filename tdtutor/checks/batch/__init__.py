@@ -11,6 +11,7 @@ from tdtutor.checks.batch.inputs import shapes_in
 from tdtutor.checks.batch.pieces import make_grid, partitions_of
 from tdtutor.checks.seeding import seeded
 from tdtutor.errors import UserError
+from tdtutor.recording.interception import unrecorded
 
 
 def check_batch(
@@ -41,4 +42,6 @@ def check_batch(
         )
     # A batch of one row makes sound code warn, as `std` does.
     with seeded(), warnings.catch_warnings(action="ignore"):
-        return Examination(Experiment(Caller(function), inputs, grid)).run()
+        experiment = Experiment(Caller(function), inputs, grid)
+        with unrecorded():
+            return Examination(experiment).run()

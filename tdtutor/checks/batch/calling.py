@@ -97,8 +97,10 @@ class Caller:
 
     def _note(self, name: str, args: tuple[Any, ...], result: Any) -> None:
         operands = list(tensors_in(args))
+        if "empty" in name and isinstance(result, Tensor):
+            result.data.zero_()  # What was left in the memory would look like a difference.
         for tensor in operands[:1] if writes_in_place(name) else tensors_in(result):
-            call, frame = self._calls.next(name)
+            call, frame = self._calls.next(name, sys._getframe(3))
             if call in self.held and tensor.numel() == 1:
                 tensor.data.copy_(self.held[call].reshape(tensor.shape))
             if self._trace:
@@ -129,7 +131,7 @@ def _random_states() -> list[object]:
     numpy_state = np.random.get_state(legacy=True)
     return [
         random.getstate(),
-        numpy_state[1].tobytes(),  # type: ignore[index, union-attr]
-        numpy_state[2:],  # type: ignore[index]
+        numpy_state[1].tobytes(),
+        numpy_state[2:],
         *(state.numpy().tobytes() for state in states),
     ]

@@ -20,8 +20,8 @@ _WORDS = {
     "saw_dropout": "Dropout was switched off for the check.",
     "saw_batch_norm": "Batch norm in training mixes rows on purpose. To see past it, the check "
     "used its running statistics.",
-    "is_random": "The function draws random numbers, so no piece was run alone. Only a leak that "
-    "other values cause could be seen.",
+    "is_random": "The function draws random numbers, so nothing was run alone or without its "
+    "padding. Only a leak that other values cause could be seen.",
 }
 
 
@@ -118,13 +118,15 @@ class Examination:
         has_moved = leak is not None
         leak, ran = laws.with_pieces_alone(experiment, partition, leak)
         if leak:
+            if self.influence is None:
+                self.influence, _ = mapping.influence(experiment, partition, leak)
             place = self._meeting(leak) if has_moved else self._parting(leak)
             return wording.leak_finding(leak, place, self.caller.tolerance, has_rows=True)
-        pieces = count(partition.size, partition.kind)
-        tests = [f"{ran} of them alone"] * bool(ran)
-        tests += ["each half with the other half changed"] * experiment.saw_change
-        if tests:
-            self.tried.append(f"{pieces}, {' and '.join(tests)}")
+        kind = partition.kind
+        if ran:
+            self.tried.append(f"{ran} of {count(partition.size, kind)} alone")
+        if experiment.saw_change:
+            self.tried.append(f"every {kind} with other {kind}s changed")
         if left := [
             name for name in experiment.baseline if name not in experiment.results_for(partition)
         ]:
@@ -174,13 +176,25 @@ class Examination:
         if rows and self.influence and self.influence.piece != "episode":
             self.influence = mapping.with_padding(self.influence, rows)
         if leak:
+            self._note_what_was_cut()
             grid = replace(partition.grid, real=partition.grid.real.new_ones(1, leak.size))
             crop = locating.cropping(grid, Piece("", [], leak.steps))
             place = self._parts(leak.padded, leak.trimmed, leak.difference, crop)
-            return wording.padding_finding(leak, place, self.caller.tolerance)
+            moved = self.experiment.moved(~partition.grid.real, [leak.difference.result])
+            is_width = bool(moved) and not any(cells.any() for cells in (moved or {}).values())
+            return wording.padding_finding(leak, place, self.caller.tolerance, is_width)
         self.tried += [f"{count(len(rows), 'row')} without padding"] * bool(rows)
         self.tried += ["the batch with more padding"] * extended
         return None
+
+    def _note_what_was_cut(self) -> None:
+        grid = self.experiment.grid
+        shapes = edits.shapes_in(self.experiment.inputs)
+        if (cut := sum(grid.axes_of(shape)[1] is not None for shape in shapes)) > 1:
+            self.notes.append(
+                f"{cut} of the input tensors have {grid.steps} steps, and all were cut by the mask. "
+                "If one has that size by chance, as prompts beside replies may, give it another."
+            )
 
     def _hold_statistics(self, partition: Partition) -> bool:
         """Standardising over the whole batch is meant, unless groups say where it should stop."""

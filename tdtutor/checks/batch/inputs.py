@@ -130,6 +130,8 @@ def changed(inputs: Inputs, grid: Grid, *parts: Tensor) -> Inputs:
             if is_by_row:
                 own, lent = (each[in_whole_row] * torch.tensor([1, 0]) for each in (own, lent))
             target[own.unbind(1)] = _unlike(data[own.unbind(1)], data[lent.unbind(1)], data)
+        for separator in _separators(data, grid):
+            target.copy_(data.where((data == separator) | (target == separator), target))
         return result
 
     return rebuilt(inputs, replace)
@@ -182,6 +184,14 @@ def _unlike(own: Tensor, lent: Tensor, view: Tensor) -> Tensor:
     return lent
 
 
+def _separators(data: Tensor, grid: Grid) -> list[Tensor]:
+    """A token that ends or starts every episode, from which the function may find them."""
+    if grid.ends is None or data.is_floating_point() or data.shape != grid.ends.shape:
+        return []
+    at_edges = data[grid.ends].unique(), data[:, 1:][grid.ends[:, :-1]].unique()
+    return [values[0] for values in at_edges if len(values) == 1]
+
+
 def _same_cells(first: Tensor, second: Tensor) -> Tensor:
     return (first == second).reshape(len(first), -1).all(1)
 
@@ -206,7 +216,7 @@ def _marks_the_pieces(view: Tensor, grid: Grid) -> bool:
         edges = edges | grid.ends | grid.ends.roll(1, 1)
         edges[:, 0] = True
     away = values[~edges]
-    if ((values == 0) | (values == 1)).all() and (not away.any() or away.all()):
+    if (values == 0).any() and ((values == 0) | (values == 1)).all() and len(away.unique()) < 2:
         return True
     rises = values.diff(dim=1)[inside]
     return not values.is_floating_point() and (not rises.any() or bool((rises == 1).all()))

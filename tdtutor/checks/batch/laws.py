@@ -109,7 +109,8 @@ def padding_leak(
     experiment: Experiment, partition: Partition
 ) -> tuple[PaddingLeak | None, dict[int, bool], bool]:
     """The first leak; for each row that ran without its padding, if it moved; if more was added."""
-    grid, leak, rows = experiment.grid, None, {}
+    grid, leak = experiment.grid, None
+    rows: dict[int, bool] = {}
     for piece in _padded_pieces(partition):
         assert piece.steps
         with_padding = replace(piece, steps=None)

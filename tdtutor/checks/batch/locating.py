@@ -20,6 +20,7 @@ class Place:
     has_met: bool = False
     mover: Step | None = None
     keeps_rows: bool = True  # whether what they met in goes on as a value for each row
+    is_recurrent: bool = False  # whether a recurrent layer ran
 
 
 def where_they_meet(
@@ -47,7 +48,9 @@ def where_they_meet(
         chain = set(reachable([last], is_astray)) - set(met)
         mover = next((step for step in steps if step in chain and _rearranges(step)), None)
     keeps_rows = any(_has_cells(step, grid) for step in met)
-    return Place(last, bool(met), mover, keeps_rows)
+    return Place(
+        last, bool(met), mover, keeps_rows, any(s.is_recurrent for s in base.steps.values())
+    )
 
 
 def where_runs_part(
@@ -100,7 +103,7 @@ def _stays_in_place(moved: Tensor, cells: Tensor, grid: Grid) -> bool:
 
 def _rearranges(step: Step) -> bool:
     if step.name == "getitem":  # picking one row out, as a loop does, moves nothing
-        return step.value is not None and step.value.shape[:1] == step.input_shape[:1]
+        return step.value is not None and step.value.shape[:1] == step.input_shapes[0][:1]
     return step.name in REARRANGING
 
 

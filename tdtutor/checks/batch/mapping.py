@@ -31,14 +31,15 @@ def influence(
         leaked = anywhere & (partition.owner != owner)
         reach = [_reach(anywhere[place], leaked[place]) for place in units.values()]
         reach += [_reach(anywhere[outside], leaked[outside])] if outside.any() else []
-        lines.append(Line(f"{noun} {number}", tuple(reach)))
+        group = f" (group {grid.group_names[owner]})" if partition.kind == "group" else ""
+        lines.append(Line(f"{noun} {number}{group}", tuple(reach)))
         for name, where in moved.items():
             victims = partition.owner[where & leaked].unique().tolist()
             pairs += [Leak(partition, victim, name, owner) for victim in victims[:2]]
     labels = (*map(str, units), *["others"] * bool(outside.any()))
     walls = {place for place in range(1, len(owners)) if owners[place] != owners[place - 1]}
     drawn = InfluenceMap(title, labels, tuple(lines), partition.kind)
-    if partition.kind != "row":
+    if partition.kind != "row" and len(walls) < len(set(owners)):  # not if groups take turns
         drawn = replace(drawn, walls=frozenset(walls))
     return drawn, min(pairs, key=lambda pair: pair.victim, default=leak)
 
@@ -57,7 +58,7 @@ def _units(partition: Partition, leak: Leak | None) -> tuple[str, dict[int, tupl
     if partition.kind != "episode":
         centre = partition.piece(leak.victim).rows[0] if leak else 0
         rows = _around(grid.real.any(1).nonzero()[:, 0].tolist(), centre, most)
-        return "result of row", {row: (row,) for row in rows}
+        return "row", {row: (row,) for row in rows}
     borders = (partition.owner.diff(dim=1) != 0) & grid.real[:, :-1]
     if leak:
         row = partition.piece(leak.victim).rows[0]
@@ -68,7 +69,7 @@ def _units(partition: Partition, leak: Leak | None) -> tuple[str, dict[int, tupl
         row, beside = int(borders.sum(1).argmax()), borders.any(0)
     centre = int((borders[row] & beside).int().argmax()) + 1
     steps = _around(grid.real[row].nonzero()[:, 0].tolist(), centre, most)
-    title = "result at step" if grid.row_axis is None else f"row {row}'s result at step"
+    title = "step" if grid.row_axis is None else f"step of row {row}"
     return title, {step: (row, step) for step in steps}
 
 

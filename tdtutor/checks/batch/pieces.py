@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from tdtutor.errors import UserError
-from tdtutor.render.plain import count, shape_text
+from tdtutor.render.markup import clip
+from tdtutor.render.plain import count, noun_for, shape_text
 
 Axes = tuple[int | None, int | None]  # of the rows and of time, in one tensor
 
@@ -31,6 +32,7 @@ class Grid:
     real: Tensor
     ends: Tensor | None
     groups: Tensor | None  # numbered from 0
+    group_names: tuple[str, ...]
 
     @property
     def steps(self) -> int:
@@ -82,7 +84,10 @@ class Partition:
             return Piece(f"row {rows[0]}", rows)
         if self.kind == "group":
             listed = ", ".join(map(str, rows[:4])) + (", …" if len(rows) > 4 else "")
-            return Piece(f"the group of row{'s' * (len(rows) > 1)} {listed}", rows)
+            return Piece(
+                f"group {self.grid.group_names[number]} ({noun_for(len(rows), 'row')} {listed})",
+                rows,
+            )
         steps = (cells & self.grid.real).any(0).nonzero()[:, 0].tolist()
         span = f"steps {steps[0]} to {steps[-1]}" if len(steps) > 1 else f"step {steps[0]}"
         where = "" if self.grid.row_axis is None else f" of row {rows[0]}"
@@ -133,7 +138,7 @@ def make_grid(shapes: list[tuple[int, ...]], mask: Any, ends: Any, groups: Any, 
                 "function, as in `check_batch(model, observations)`."
             )
         real = torch.ones(rows, 1, dtype=torch.bool)
-        return Grid(rows, row_axis, None, real, None, _numbered(groups, rows))
+        return Grid(rows, row_axis, None, real, None, *_numbered(groups, rows))
     is_flat = first.ndim == 1
     if is_flat and mask is not None:
         raise UserError(
@@ -141,13 +146,9 @@ def make_grid(shapes: list[tuple[int, ...]], mask: Any, ends: Any, groups: Any, 
         )
     flags = {name: torch.atleast_2d(each) for name, each in flags.items()}
     real = flags.get("mask", torch.ones_like(torch.atleast_2d(first)))
+    places: Axes = (None, 0) if is_flat else (row_axis, time_axis)
     grid = Grid(
-        rows=len(real),
-        row_axis=None if is_flat else row_axis,
-        time_axis=0 if is_flat else time_axis,
-        real=real,
-        ends=flags.get("ends"),
-        groups=_numbered(groups, len(real)),
+        len(real), places[0], places[1], real, flags.get("ends"), *_numbered(groups, len(real))
     )
     if not any(grid.axes_of(shape) == (grid.row_axis, grid.time_axis) for shape in shapes):
         raise UserError(
@@ -175,9 +176,10 @@ def _flags(name: str, value: Any, time_first: bool) -> Tensor:
     return flags.bool().t() if time_first else flags.bool()
 
 
-def _numbered(groups: Any, rows: int) -> Tensor | None:
+def _numbered(groups: Any, rows: int) -> tuple[Tensor | None, tuple[str, ...]]:
+    """Each row's group as a number, and each number's label."""
     if groups is None:
-        return None
+        return None, ()
     labels = groups.tolist() if hasattr(groups, "tolist") else groups
     if not isinstance(labels, list | tuple) or len(labels) != rows:
         raise UserError(
@@ -187,7 +189,9 @@ def _numbered(groups: Any, rows: int) -> Tensor | None:
         numbers = {label: number for number, label in enumerate(sorted(set(labels)))}
     except TypeError:
         raise UserError("`groups` must be a flat list of numbers or of strings.") from None
-    return torch.tensor([numbers[label] for label in labels])
+    return torch.tensor([numbers[label] for label in labels]), tuple(
+        clip(str(each), 16) for each in numbers
+    )
 
 
 def _tensor(name: str, value: Any) -> Tensor:

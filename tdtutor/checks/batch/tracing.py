@@ -1,18 +1,18 @@
 """Every torch call of one run, and the lines where two runs show a leak."""
 
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from types import CodeType, FrameType, TracebackType
+from types import CodeType, FrameType
+from typing import Any
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from tdtutor.checks.batch.results import differing
-from tdtutor.recording.frames import is_user_code, source_line
+from tdtutor.recording.frames import is_user_code, line_in
 from tdtutor.records import SourceLine
 
 MOST_STEPS = 20_000
@@ -24,7 +24,7 @@ REARRANGING |= {"index_select", "masked_select", "masked_scatter", "take", "geti
 
 _CENTRING = {"sub", "add", "mul", "pow", "square"}
 
-Call = tuple[str, CodeType | None, int, int]  # name, code, instruction, and which time
+Call = tuple[str, CodeType, int, int]  # name, code, instruction, and which time
 
 
 @dataclass(eq=False)
@@ -34,12 +34,16 @@ class Step:
     call: Call
     line: SourceLine | None
     parents: list["Step"]
-    input_shape: tuple[int, ...]
+    input_shapes: list[tuple[int, ...]]
     value: Tensor | None
 
     @property
     def name(self) -> str:
         return self.call[0]
+
+    @property
+    def is_recurrent(self) -> bool:
+        return self.name.startswith(("lstm", "gru", "rnn_"))
 
 
 class Calls:
@@ -47,15 +51,16 @@ class Calls:
 
     def __init__(self, outermost: FrameType) -> None:
         self._outermost = outermost
-        self._times: Counter[tuple[str, CodeType | None, int]] = Counter()
+        self._times: Counter[tuple[str, CodeType, int]] = Counter()
 
-    def next(self, name: str) -> tuple[Call, FrameType | None]:
-        frame: FrameType | None = sys._getframe(1)
+    def next(self, name: str, caller: FrameType) -> tuple[Call, FrameType | None]:
+        """The call's name, and the user's frame that it came from, if it came from one."""
+        site = name.strip("_"), caller.f_code, caller.f_lasti
+        self._times[site] += 1
+        frame: FrameType | None = caller
         while frame and not is_user_code(frame.f_code.co_filename):
             frame = None if frame is self._outermost else frame.f_back
-        site = (name.strip("_"), frame and frame.f_code, frame.f_lasti if frame else 0)
-        self._times[site] += 1
-        return (*site, self._times[site]), frame  # type: ignore[return-value]
+        return (*site, self._times[site]), frame
 
 
 class Trace:
@@ -72,10 +77,10 @@ class Trace:
             return
         line = None
         if frame:
-            line = source_line(TracebackType(None, frame, frame.f_lasti, frame.f_lineno))
+            line = line_in(frame.f_code, frame.f_lineno)
         parents = [step for operand in operands if (step := self.maker_of(operand))]
-        shape = tuple((operands or [made])[0].shape)
-        self.steps[call] = Step(call, line, parents, shape, self._copy(made))
+        shapes = [tuple(operand.shape) for operand in operands[:2] or [made]]
+        self.steps[call] = Step(call, line, parents, shapes, self._copy(made))
         self._made[id(made)] = made, self.steps[call]
 
     def maker_of(self, tensor: Any) -> Step | None:
@@ -119,7 +124,7 @@ def moved_in(step: Step, other: Trace, tolerance: float) -> Tensor:
 
 def standardising(trace: Trace, real: Tensor) -> dict[Call, Tensor]:
     """The statistics behind any tensor that was scaled to mean 0 and deviation 1 as a whole."""
-    statistics = {}
+    statistics: dict[Call, Any] = {}
     for step in trace.steps.values():
         if (
             step.name in ("div", "truediv", "mul")
@@ -131,7 +136,7 @@ def standardising(trace: Trace, real: Tensor) -> dict[Call, Tensor]:
                 [step], lambda each: each.name in _CENTRING or _is_one_number(each)
             )
             statistics |= {each.call: each.value for each in centring if _is_one_number(each)}
-    return statistics  # type: ignore[return-value]
+    return statistics
 
 
 def _is_one_number(step: Step) -> bool:

@@ -136,7 +136,7 @@ def test_what_cannot_be_judged_is_no_all_clear(function, words):
 
 
 def marks(checked):
-    lines = repr(checked.influence).splitlines()[1:-1]
+    lines = repr(checked.influence).splitlines()[2:-1]
     return ["".join(mark for mark in line if mark in "■✗·") for line in lines]
 
 
@@ -157,8 +157,8 @@ def test_a_finding_has_both_results_and_both_lines():
         by_time = x.reshape(x.shape[1], len(x))
         return by_time.sum(0)
 
-    [finding] = check_batch(last_total, torch.tensor([[1.0, 2], [30, 40]])).findings
+    [finding] = check_batch(last_total, torch.tensor([[1.0, 2, 3], [10, 20, 30]])).findings
     assert finding.cause.startswith("Row 1 reaches the result of row 0.")
-    assert (finding.expected, finding.actual) == ("3", "31")
+    assert "Alone it is 6; in the batch it is 24." in finding.cause
     assert "reshape" in finding.origin.text
     assert [line.text for line in finding.trail] == ["return by_time.sum(0)"]

@@ -203,7 +203,7 @@ def scattered_groups_among_the_inputs(bug):
     return partial(check_batch, function, torch.randn(7), prompt, groups=prompt)
 
 
-@pair("padding/counts", ".mean()")
+@pair("padding/leaks", ".mean()")
 def a_loss_that_averages_the_padding(bug):
     def function(terms, real):
         terms = terms * real
@@ -212,7 +212,7 @@ def a_loss_that_averages_the_padding(bug):
     return partial(check_batch, function, torch.randn(4, 6), RIGHT, mask=RIGHT)
 
 
-@pair("padding/counts", "cross_entropy")
+@pair("padding/leaks", "cross_entropy")
 def a_loss_that_scores_the_padding(bug):
     model = nn.Sequential(nn.Embedding(9, 4), nn.Dropout(0.1), nn.Linear(4, 9))
 
@@ -223,7 +223,7 @@ def a_loss_that_scores_the_padding(bug):
     return partial(check_batch, function, torch.randint(1, 9, (4, 6)) * RIGHT, mask=RIGHT)
 
 
-@pair("padding/counts", "x[torch.arange")
+@pair("padding/leaks", "x[torch.arange")
 def the_last_token_under_left_padding(bug):
     def function(x, real):
         return x[torch.arange(len(x)), real.sum(1) - 1] if bug else x[:, -1]
@@ -231,7 +231,7 @@ def the_last_token_under_left_padding(bug):
     return partial(check_batch, function, torch.randn(4, 6, 3), LEFT.long(), mask=LEFT.long())
 
 
-@pair("padding/counts", "encode(")
+@pair("padding/leaks", "encode(")
 def an_encoder_without_its_mask(bug):
     layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
     encode = nn.TransformerEncoder(layer, 2)
@@ -242,7 +242,7 @@ def an_encoder_without_its_mask(bug):
     return partial(check_batch, function, {"x": torch.randn(4, 6, 8), "real": RIGHT}, mask=RIGHT)
 
 
-@pair("padding/counts", ".mean()")
+@pair("padding/leaks", ".mean()")
 def advantages_standardised_with_the_padding(bug):
     def function(edge, real):
         sample = edge if bug else edge[real]
@@ -252,7 +252,7 @@ def advantages_standardised_with_the_padding(bug):
     return partial(check_batch, function, (torch.randn(4, 6) + 3) * RIGHT, RIGHT, mask=RIGHT)
 
 
-@pair("padding/counts", "rnn(")
+@pair("padding/leaks", "rnn(")
 def a_time_major_rnn_over_padding(bug):
     rnn = nn.GRU(3, 5)
 
@@ -324,6 +324,16 @@ def padded_episodes_in_a_loss(bug):
 
     done = ENDS & RIGHT
     return partial(check_batch, function, torch.randn(4, 6), done, RIGHT, ends=done, mask=RIGHT)
+
+
+@pair("episode/crosses-end", "seen @")
+def packed_documents_found_by_their_last_token(bug):
+    def function(tokens):
+        document = (tokens == 0).cumsum(1) - (tokens == 0).long()
+        seen = ((document[:, :, None] == document[:, None]) | bug).tril().float()
+        return seen @ tokens[..., None].float()
+
+    return partial(check_batch, function, torch.randint(1, 50, (4, 6)) * ~ENDS, ends=ENDS)
 
 
 @pytest.fixture(autouse=True)

@@ -36,7 +36,7 @@ def test_gae(options):
         {"observation": torch.randn(3, 7, 2), "next": after}, [3, 7], names=[None, "time"]
     )
     weight = critic.module.weight
-    assert_clear(check_batch(gae, batch, ends=ENDS), "7 episodes, 4 of them alone")
+    assert_clear(check_batch(gae, batch, ends=ENDS), "4 of 7 episodes alone")
     assert critic.module.weight is weight
     assert "advantage" not in batch
 
@@ -47,7 +47,7 @@ def test_lstm_module():
     starts[:, 0] = True
     batch = TensorDict(observation=torch.randn(3, 7, 2), is_init=starts, batch_size=[3, 7])
     with set_recurrent_mode(True):
-        assert_clear(check_batch(lstm, batch, ends=ENDS), "7 episodes, 4 of them alone")
+        assert_clear(check_batch(lstm, batch, ends=ENDS), "4 of 7 episodes alone")
         batch["is_init"] = torch.zeros_like(starts)
         assert check_batch(lstm, batch, ends=ENDS).findings[0].rule.startswith("recurrent/")
 
@@ -67,14 +67,14 @@ def test_a_language_model_given_its_mask_and_positions(name, training):
         return model(input_ids=tokens, attention_mask=real, position_ids=places)
 
     assert_clear(check_batch(sound, tokens, real, places, mask=real), "3 rows without padding")
-    assert check_batch(model, tokens, mask=real).findings[0].rule == "padding/counts"
+    assert check_batch(model, tokens, mask=real).findings[0].rule == "padding/leaks"
 
 
 @pytest.mark.parametrize("track", [True, False])
 def test_batch_norm_in_training_is_named_as_meant(track):
     net = nn.Sequential(nn.Conv2d(1, 2, 3), nn.BatchNorm2d(2, track_running_stats=track))
     checked = check_batch(net, torch.randn(4, 1, 5, 5))
-    assert_clear(checked, "4 rows, 4 of them alone")
+    assert_clear(checked, "4 of 4 rows alone")
     assert "Batch norm in training mixes rows on purpose" in repr(checked)
 
 
@@ -113,7 +113,7 @@ def ppo_loss(logs, edge):
     ],
 )
 def test_everyday_code(function):
-    assert_clear(check_batch(function, torch.randn(8, 5), torch.randn(8)), "8 rows")
+    assert_clear(check_batch(function, torch.randn(8, 5), torch.randn(8)), "row")
 
 
 def test_its_batches_of_one_do_not_trip_watch():
