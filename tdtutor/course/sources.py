@@ -7,20 +7,36 @@ import inspect
 import linecache
 import textwrap
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 
-def source_of(value: Any) -> str | None:
+@dataclass(frozen=True)
+class Source:
+    text: str
+    filename: str = ""
+    first_line: int = 0
+
+
+NO_SOURCE = Source("")
+
+
+def locate(value: Any) -> Source | None:
     if isinstance(value, functools.partial):
-        return source_of(value.func)
+        return locate(value.func)
     try:
         if inspect.isclass(value):
-            return _class_source(value)
+            return _class_source(value) or _inspected(value)
         if inspect.isroutine(value):
-            return _lambda_source(value) or textwrap.dedent(inspect.getsource(value)).rstrip()
+            return _lambda_source(value) or _inspected(inspect.unwrap(value))
     except (OSError, TypeError, SyntaxError):
         pass
     return None
+
+
+def source_of(value: Any) -> str | None:
+    source = locate(value)
+    return source.text if source else None
 
 
 def fingerprints(source: str) -> Iterator[str]:
@@ -34,7 +50,12 @@ def fingerprints(source: str) -> Iterator[str]:
             yield hashlib.sha256(ast.unparse(node).encode()).hexdigest()[:16]
 
 
-def _class_source(cls: type) -> str:
+def _inspected(value: Any) -> Source:
+    lines, first = inspect.getsourcelines(value)
+    return Source(textwrap.dedent("".join(lines)).rstrip(), inspect.getfile(value), first)
+
+
+def _class_source(cls: type) -> Source | None:
     """`inspect` cannot find a class from a cell, but its methods know where they were written."""
     for member in vars(cls).values():
         code = getattr(getattr(member, "__func__", member), "__code__", None)
@@ -46,11 +67,12 @@ def _class_source(cls: type) -> str:
                 continue
             if node.lineno <= code.co_firstlineno <= (node.end_lineno or 0):
                 first = min([node.lineno, *(part.lineno for part in node.decorator_list)])
-                return textwrap.dedent("".join(lines[first - 1 : node.end_lineno])).rstrip()
-    return textwrap.dedent(inspect.getsource(cls)).rstrip()
+                text = textwrap.dedent("".join(lines[first - 1 : node.end_lineno])).rstrip()
+                return Source(text, code.co_filename, first)
+    return None
 
 
-def _lambda_source(function: Any) -> str | None:
+def _lambda_source(function: Any) -> Source | None:
     """Just the lambda, where `inspect` gives its whole line and the other lambdas on it."""
     code = getattr(function, "__code__", None)
     if code is None or code.co_name != "<lambda>":
@@ -67,4 +89,5 @@ def _lambda_source(function: Any) -> str | None:
             for start in starts
         )
     ]
-    return ast.get_source_segment(text, candidates[-1]) if candidates else None
+    segment = ast.get_source_segment(text, candidates[-1]) if candidates else None
+    return Source(segment, code.co_filename, code.co_firstlineno) if segment else None

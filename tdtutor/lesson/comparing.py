@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from itertools import islice, product
 from typing import Any
 
-from tdtutor.course.sources import source_of
+from tdtutor.course.sources import Source, locate
 from tdtutor.errors import UserError
 from tdtutor.layout.summaries import literal_of, summary_of
 from tdtutor.lesson import notebook_io
@@ -65,9 +65,10 @@ class Comparison(View):
         used = definitions_behind([driver, *self._variants.values(), *self._knobs.values()])
         self._up_to_date = [each for each in used if edited_version(each) is None]
         swapped = [name for name in given if self._variants[name] is not given[name]]
+        self._sources = {name: _source(variant) for name, variant in self._variants.items()}
         self._outcomes: dict[State, Outcome] = {}
         self._board = Board(
-            {name: _source_text(variant) for name, variant in self._variants.items()},
+            {name: source.text for name, source in self._sources.items()},
             {name: _labels(values) for name, values in self._knobs.items()},
             self._outcomes,
             notes=edit_notes(swapped, outdated_names(used, self._variants.values())),
@@ -128,7 +129,7 @@ class Comparison(View):
             pairs = zip(self._knobs.items(), setting, strict=True)
             values = {knob: _own_copy(choices[at]) for (knob, choices), at in pairs}
             call = functools.partial(self._driver, self._variants[variant], **values)
-            self._outcomes[state] = run(call, failure)
+            self._outcomes[state] = run(call, failure, self._sources[variant])
         return self._outcomes[state]
 
 
@@ -185,12 +186,14 @@ def _own_copy(value: Any) -> Any:
         return value
 
 
-def _source_text(variant: Any) -> str:
-    source = source_of(variant)
+def _source(variant: Any) -> Source:
+    source = locate(variant)
     if source and isinstance(variant, functools.partial):
         bound = [literal_of(value) for value in variant.args]
         bound += [f"{name}={literal_of(v)}" for name, v in variant.keywords.items()]
-        return f"# with {', '.join(bound)}\n{source}"
+        comment = f"# with {', '.join(bound)}\n"
+        first_line = source.first_line - comment.count("\n")
+        return Source(comment + source.text, source.filename, first_line)
     if inspect.isroutine(variant) or inspect.isclass(variant):
-        return source or f"# the source of {variant.__name__} is not available"
-    return summary_of(variant)
+        return source or Source(f"# the source of {variant.__name__} is not available")
+    return Source(summary_of(variant))

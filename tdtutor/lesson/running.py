@@ -6,10 +6,13 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tdtutor.checks.seeding import seeded
+from tdtutor.checks.watch.watching import Watch
+from tdtutor.course.sources import NO_SOURCE, Source
 from tdtutor.diagnosis import diagnose
 from tdtutor.layout.describing import family_of, layout_of
 from tdtutor.layout.summaries import Summary, bounded, message_of
 from tdtutor.lesson.printing import transcribed
+from tdtutor.lesson.shapes import SourceShapes
 from tdtutor.recording.frames import user_line
 from tdtutor.records import Outcome
 from tdtutor.render.outcomes import NO_MESSAGE
@@ -19,18 +22,32 @@ from tdtutor.render.view import View
 LONGEST_DISPLAY = 4000
 
 
-def run(call: Callable[[], object], failed: Callable[[BaseException], Outcome]) -> Outcome:
-    """Call, capturing prints, warnings and figures. Only an interrupt gets out."""
+def run(
+    call: Callable[[], object],
+    failed: Callable[[BaseException], Outcome],
+    source: Source = NO_SOURCE,
+) -> Outcome:
+    """Call under `watch`, capturing prints, warnings and figures. Only an interrupt gets out.
+
+    The outcome has the shapes that the lines of `source` made.
+    """
     figures_before = _open_figures()
+    shapes = SourceShapes(source)
+    watched = Watch(observer=shapes.observe)
     with seeded(), transcribed() as transcript:
         try:
-            outcome = _returned(call())
+            with watched, shapes.traced():
+                result = call()
+            outcome = _returned(result)
         except (Exception, SystemExit) as error:
             outcome = failed(error)
+    if outcome.status == "wrong" and not (outcome.finding or outcome.display):
+        outcome = replace(outcome, finding=next(iter(watched.findings), None))
     return replace(
         outcome,
         printed=transcript.text(),
         figures=tuple(_take_figure(number) for number in sorted(_open_figures() - figures_before)),
+        shapes=shapes.by_line(),
     )
 
 

@@ -53,7 +53,9 @@ def listing(before: str, after: str, shapes_before: Shapes, shapes_after: Shapes
     return [replace(line, text=markup.clip(line.text, 200)) for line in lines]
 
 
-def parting_text(line: Line, first_variant: str) -> str:
+def _parting_text(line: Line, first_variant: str) -> str:
+    if line.sign == "+":  # The first variant's shapes stand on its own line, just above.
+        return "◀ first difference"
     other = "raises" if line.other_shape == RAISES else f"has {line.other_shape}"
     return f"◀ first difference: {first_variant} {other}"
 
@@ -65,7 +67,7 @@ def listing_html(lines: Iterable[Line], first_variant: str) -> str:
         source = f"{line.sign} {markup.text(without_digests(line.text))}"
         shape = markup.text(line.shape)
         if line.other_shape:
-            parting = markup.text(parting_text(line, first_variant))
+            parting = markup.text(_parting_text(line, first_variant))
             shape = f'<b style="{markup.tint("info", 0.28)};padding:0 4px">{shape} {parting}</b>'
         elif shape:
             shape = f'<span style="opacity:0.75">{shape}</span>'
