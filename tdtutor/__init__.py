@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tdtutor.diagnosis import diagnose
     from tdtutor.layout.showing import show
     from tdtutor.lesson.comparing import compare
+    from tdtutor.lesson.drills.practice import drill
     from tdtutor.lesson.exercises import exercise
     from tdtutor.lesson.predicting import predict
     from tdtutor.lesson.start_page import overview
@@ -23,6 +24,7 @@ __all__ = [
     "check_env",
     "compare",
     "diagnose",
+    "drill",
     "exercise",
     "overview",
     "predict",
@@ -35,6 +37,7 @@ _HOMES = {
     "check_env": "checks.env.checking",
     "compare": "lesson.comparing",
     "diagnose": "diagnosis",
+    "drill": "lesson.drills.practice",
     "exercise": "lesson.exercises",
     "overview": "lesson.start_page",
     "predict": "lesson.predicting",

@@ -14,6 +14,7 @@ _COMMANDS = {
     "start": "start",
     "list": "listing",
     "reset": "reset",
+    "drill": "drill",
     "doctor": "doctor",
     "run": "run",
     "explain": "explain",
