@@ -13,7 +13,7 @@ import torch
 from tdtutor.errors import UserError
 from tdtutor.recording.frames import is_user_code
 
-USER, LIBRARY, OPTIMIZER = "user", "library", "optimizer"
+USER, LIBRARY, OPTIMIZER, TOOL = "user", "library", "optimizer", "tool"
 
 _TORCH = os.path.join(os.path.dirname(torch.__file__), "")
 _OURS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
@@ -23,7 +23,7 @@ _GENERATED = re.compile(r"^<eval_with_key>|[\\/]torchinductor_[^\\/]*[\\/]")
 
 
 class Files(dict[str, str]):
-    """Each file name's owner: USER, LIBRARY or OPTIMIZER."""
+    """Each file name's owner: USER, LIBRARY, OPTIMIZER, or TOOL for our own checks."""
 
     def __init__(self, include: Iterable[str]) -> None:
         self._included = tuple(path for name in include for path in _paths_of(name))
@@ -32,6 +32,8 @@ class Files(dict[str, str]):
         owner = LIBRARY
         if filename.startswith(os.path.join(_TORCH, "optim", "")):
             owner = OPTIMIZER
+        elif filename.startswith(_OURS) and os.path.dirname(filename) != os.path.dirname(__file__):
+            owner = TOOL
         elif filename.startswith(self._included) or (
             is_user_code(filename) and not _GENERATED.search(filename)
         ):

@@ -84,6 +84,12 @@ def chain_of(error: BaseException) -> list[BaseException]:
     return chain
 
 
+def texts_of(error: BaseException) -> list[str]:
+    """An error's message, without running its `__str__`."""
+    given = vars(BaseException)["args"].__get__(error)
+    return [text[:2_000] for text in given if type(text) is str]
+
+
 def _slot(error: BaseException, name: str) -> object:
     # A subclass may override these with properties, which are the user's code.
     return vars(BaseException)[name].__get__(error)

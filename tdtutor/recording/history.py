@@ -119,7 +119,7 @@ class History:
         self.writes: deque[Write] = deque(maxlen=_MOST_LOGGED)
         # Autograd numbers its nodes. These hold its count after each call, and at each backward.
         self.graph: deque[tuple[int, Step]] = deque(maxlen=_MOST_LOGGED)
-        self.backwards: deque[tuple[int, Site]] = deque(maxlen=8)
+        self.backwards: deque[tuple[int, Site, Step | None]] = deque(maxlen=1)
         self.gone_bad: list[Step] = []  # the first steps whose values are worse than their inputs'
         self.bad_loss: Step | None = None  # the first that was backpropagated
         self.bad_gradients: dict[Step, bool] = {}  # whether each reached a parameter

@@ -113,8 +113,8 @@ class Recorder(TorchFunctionMode):
         while (owner := files[frame.f_code.co_filename]) is LIBRARY:
             if (frame := frame.f_back) is None:
                 return
-        if owner is OPTIMIZER:
-            if operation.is_in_place and type(args[0]) is not Tensor:
+        if owner is not USER:
+            if owner is OPTIMIZER and operation.is_in_place and type(args[0]) is not Tensor:
                 self._log_update(args[0], frame)
             return
 
@@ -188,6 +188,11 @@ class Recorder(TorchFunctionMode):
         frame: FrameType,
     ) -> Step:
         step = self._blank(operation.name, tensor, frame)
+        if len(parents) == len(inputs) and not operation.is_in_place:
+            # `set_` changes a shape and tells no mode, as in `torch.load`.
+            for at, (parent, given) in enumerate(zip(parents, inputs, strict=True)):
+                if parent.shape == (0,) != _shape_of(given):
+                    parents[at] = self._meet(given, frame)
         step.parents, step.state, step.is_in_place = tuple(parents), key[-1], operation.is_in_place
         step.options = _options(call)
         route = route_to(frame)
@@ -241,9 +246,10 @@ class Recorder(TorchFunctionMode):
                 self._log_write(self.history.site_of(frame), "step", tensor, is_update=True)
 
     def _log_backward(self, loss: Any, frame: FrameType) -> None:
-        self.history.backwards.append((_nodes_so_far(), self.history.site_of(frame)))
-        if self.history.reads_values:
-            nonfinite.after_backward(loss, self.history)
+        history = self.history
+        history.backwards.append((_nodes_so_far(), history.site_of(frame), history.step_of(loss)))
+        if history.reads_values:
+            nonfinite.after_backward(loss, history)
 
 
 def _tensors_among(values: Any) -> list[Tensor]:

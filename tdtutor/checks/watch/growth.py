@@ -7,7 +7,7 @@ from itertools import permutations
 import torch
 
 from tdtutor.checks.watch.sites import Event, as_key, parent_of
-from tdtutor.diagnosis.origins.axes import grows, rank_birth
+from tdtutor.diagnosis.origins.axes import grows, last_axis_birth
 from tdtutor.diagnosis.origins.sources import assignments_to
 from tdtutor.layout.describing import lineup_of
 from tdtutor.recording.history import UNSEEN, Site, Step
@@ -100,7 +100,7 @@ def finding_of(growth: Growth, sequel: str = "") -> Finding:
     )
     squeeze = ".squeeze(-1)" * (len(column) - len(flat))
     blank = torch.zeros((), dtype=growth.dtype, device="cpu")
-    births = [birth for birth in map(rank_birth, growth.sides) if birth.name != UNSEEN]
+    births = [birth for birth in map(last_axis_birth, growth.sides) if birth.name != UNSEEN]
     return Finding(
         cause=f"{column_text[0].upper()}{column_text[1:]} meets {flat_text}, and they broadcast "
         f"to {result}. Each row is paired with every row, not only with its own.{sequel}",

@@ -18,10 +18,9 @@ from pathlib import Path
 from typing import Any
 
 from tdtutor.diagnosis import diagnose
-from tdtutor.diagnosis.origins.crash import texts_of
 from tdtutor.diagnosis.origins.leads import LIKELY, along, supplier_leads
 from tdtutor.diagnosis.origins.workers import Report
-from tdtutor.recording.frames import is_user_code, steps_of, user_line
+from tdtutor.recording.frames import is_user_code, steps_of, texts_of, user_line
 from tdtutor.recording.history import History, Supplier
 from tdtutor.recording.patches import Patch
 from tdtutor.recording.recorder import Recorder

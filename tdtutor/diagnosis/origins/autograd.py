@@ -90,12 +90,12 @@ def _second_backward(crash: Crash, loss: Any) -> Finding | None:
     history = crash.history
     if not history.backwards:
         return None
-    count, first = history.backwards[-1]
-    edges = [(node, user) for node, user in graph_of(loss) if not hasattr(node, "variable")]
-    used = [(node, user) for node, user in edges if _is_freed(node)]
-    # Where a new node takes an old one's output, and the old one leads to the freed part.
-    above = {node: user for node, user in edges}
-    path = [used[0][0]] if used else [n for n, _ in edges if n._sequence_nr() < count][:1]
+    count, first, first_loss = history.backwards[-1]
+    above = {node: user for node, user in graph_of(loss) if not hasattr(node, "variable")}
+    shared = {step.site for step, _ in first_loss.ancestors()} if first_loss else set()
+    before = [node for node in above if node._sequence_nr() < count]
+    used = [node for node in before if getattr(_step_of(node, history), "site", None) in shared]
+    path = (used or before)[:1]  # from the part that was used up to this loss
     while path and above[path[-1]] is not None:
         path.append(above[path[-1]])
     steps = [(node._sequence_nr() < count, _step_of(node, history)) for node in path]
@@ -126,18 +126,6 @@ def _second_backward(crash: Crash, loss: Any) -> Finding | None:
     return along(Finding(cause, fix, rule="autograd/second-backward"), leads)
 
 
-def _is_freed(node: Any) -> bool:
-    for name in dir(node):
-        saved = getattr(node, name, None) if name.startswith("_raw_saved_") else None
-        try:
-            # Unpacking through a hook would run the user's code, as checkpointing does.
-            if saved is not None and getattr(saved, "unpack_hook", None) is None:
-                getattr(node, name.removeprefix("_raw"))
-        except RuntimeError:
-            return True
-    return False
-
-
 def _step_of(node: Any, history: History) -> Step | None:
     """The call during which autograd made this node."""
     log, number = history.graph, node._sequence_nr()
@@ -147,7 +135,7 @@ def _step_of(node: Any, history: History) -> Step | None:
 
 
 def _carriers(user: Step, maker: Step) -> Iterator[Lead]:
-    """No torch call carries a tensor over. An assignment does, at or after the line that made it."""
+    """The assignments that carry a tensor over, which no torch call does."""
     filename = user.site.filename
     reader, writer = statement_at(*user.site.place), statement_at(*maker.site.place)
     if reader is None:

@@ -64,7 +64,7 @@ def path_while(step: Step, is_like: Callable[[Step], bool]) -> list[Step]:
     return path
 
 
-def rank_birth(step: Step) -> Step:
-    """The step that gave a tensor its number of axes, and the size of the last."""
-    rank, last = len(step.shape), step.shape[-1:]
-    return path_while(step, lambda each: len(each.shape) == rank and each.shape[-1:] == last)[-1]
+def last_axis_birth(step: Step) -> Step:
+    """The step that left a tensor with the last axis that it has."""
+    last = step.shape[-1:]
+    return path_while(step, lambda each: each.shape[-1:] == last and not each.is_parameter)[-1]

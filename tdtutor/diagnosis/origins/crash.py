@@ -5,13 +5,14 @@ import re
 from functools import cached_property
 from types import FrameType, TracebackType
 
-from tdtutor.adapters.objects import items_of
+from torch import stack
+
 from tdtutor.diagnosis.origins.sources import statement_at, variables_in
 from tdtutor.diagnosis.suspects import Suspects
 from tdtutor.layout.values import dtype_of, is_tensor, shape_of
 from tdtutor.layout.walking import Budget, walk
 from tdtutor.recording import Call, failed_call
-from tdtutor.recording.frames import chain_of, source_line, steps_of
+from tdtutor.recording.frames import chain_of, source_line, steps_of, texts_of
 from tdtutor.recording.history import UNSEEN, History, Shape, Site, Step
 
 _SHAPE = re.compile(r"[\[(](-?\d+(?:(?:, ?|x)-?\d+)*),?[\])]")
@@ -27,7 +28,14 @@ class Crash:
         # A cause's traceback starts at the frame that caught it, so together they are one stack.
         self.stack = [step for link in self.chain for step in steps_of(link)]
         self.user_steps = [step for step in self.stack if history.is_users(_file_of(step))]
+        if self.call and self.call.name == "resize":
+            self.call = self._worker_stack() or self.call
         self.message = " ".join(text for link in self.chain for text in texts_of(link))
+
+    def _worker_stack(self) -> Call | None:
+        """A worker's collation makes room for its stack first, and uneven samples fail there."""
+        frames = (each for each in self.library if each.f_code.co_name == "collate_tensor_fn")
+        return next((Call(stack, (each.f_locals["batch"],), {}) for each in frames), None)
 
     @cached_property
     def site(self) -> Site:
@@ -92,7 +100,7 @@ class Crash:
 
     def _step_of(self, tensor: object) -> Step:
         step, shape, dtype = self.history.step_of(tensor), shape_of(tensor) or (), dtype_of(tensor)
-        if step and step.dtype == dtype:
+        if step and (step.dtype, len(step.shape)) == (dtype, len(shape)) and step.shape != (0,):
             return step
         is_parameter = type(tensor).__name__ == "Parameter"
         return Step(UNSEEN, self.site, shape, dtype, is_parameter=is_parameter)
@@ -102,12 +110,6 @@ class Crash:
         """What the call that failed made on the earlier occasions when it worked."""
         made = self.history.steps_at(self._step.tb_frame.f_code, self._step.tb_lasti)
         return [each for each in made if self.call and each.name == self.call.name]
-
-
-def texts_of(error: BaseException) -> list[str]:
-    """An error's message, without running its `__str__`."""
-    given = items_of(vars(BaseException)["args"].__get__(error)) or []
-    return [text[:2_000] for text in given if type(text) is str]
 
 
 def _file_of(step: TracebackType) -> str:

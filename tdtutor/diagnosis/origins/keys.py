@@ -52,11 +52,11 @@ def declaration_leads(crash: Crash) -> Iterator[Lead]:
     for filename in _files(crash):
         for node in ast.walk(tree_of(filename)):
             name = getattr(node, "attr", None) or getattr(node, "id", "")
-            if isinstance(getattr(node, "ctx", None), ast.Store):
-                if name.endswith(("_spec", "_space")):
-                    is_named = name.rpartition("_")[0].removeprefix("full_") in crash.message
-                    weight = POSSIBLE * (0.9 if is_named or "observation" in name else 0.6)
-                    yield Lead(line_of(filename, node), weight)
+            is_bound = isinstance(getattr(node, "ctx", None), ast.Store)
+            if is_bound and name.endswith(("_spec", "_space")):
+                is_named = name.rpartition("_")[0].removeprefix("full_") in crash.message
+                weight = POSSIBLE * (0.9 if is_named or "observation" in name else 0.6)
+                yield Lead(line_of(filename, node), weight)
 
 
 def _likeness(path: KeyPath, key: KeyPath) -> float:
@@ -83,9 +83,8 @@ def _mentions(crash: Crash) -> Iterator[tuple[str, ast.expr | ast.keyword, KeyPa
         for node in ast.walk(tree_of(filename)):
             if isinstance(node, ast.keyword) and node.arg and _callee(node) in _BUILDING:
                 yield filename, node, (node.arg,), "write"
-            elif isinstance(node, ast.expr) and (path := _path_of(node)):
-                if not _path_of(getattr(node, "parent", node)):
-                    yield filename, node, path, _use_of(node)
+            elif isinstance(node, ast.expr) and not _path_of(getattr(node, "parent", node)):
+                yield from ((filename, node, path, _use_of(node)) for path in [_path_of(node)] if path)
 
 
 def _path_of(node: ast.AST) -> KeyPath:

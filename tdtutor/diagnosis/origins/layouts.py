@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tdtutor.diagnosis.origins.axes import axis_path, data_parents, grows, path_while
+from tdtutor.diagnosis.origins.axes import axis_path, data_parents, grows, last_axis_birth, path_while
 from tdtutor.diagnosis.origins.clashes import Side
 from tdtutor.diagnosis.origins.crash import Crash
 from tdtutor.diagnosis.origins.leads import (
@@ -20,6 +20,7 @@ from tdtutor.diagnosis.origins.leads import (
     supplier_leads,
 )
 from tdtutor.recording import operations as ops
+from tdtutor.recording.frames import source_line
 from tdtutor.recording.history import UNSEEN, Site, Step
 
 _RANDOM = ops.names("rand randn randint")
@@ -46,6 +47,8 @@ class Weigher:
             for step, distance in operand.ancestors():
                 if is_about_shape and (lead := _accident(step, operand)):
                     yield lead.scaled(0.99**distance)
+                    for birth in map(last_axis_birth, step.parents):
+                        yield lead_at(birth, lead.weight * (0.7 if birth.shape[-1:] == (1,) else 0.6))
                 if not step.library and step.name != UNSEEN:
                     yield lead_at(step, WEAK * 0.9**distance * (1 if _reshapes(step) else 0.7))
         if self._crash.user_steps:
@@ -73,9 +76,9 @@ class Weigher:
             if _is_batching(side) and (is_alone or (side.is_odd_entry and crash.is_direct)):
                 fact = f"The size {size} is that of a shorter batch, which {{}} does not allow for."
                 yield Lead(line, STRONG * 1.05, fact, "", "last-batch/fixed-size")
-        for depth, step in enumerate(reversed(crash.user_steps[:-1])):
-            site = Site(step.tb_frame.f_code, step.tb_lineno, "")
-            yield Lead(site.line(), WEAK * 0.8 ** (depth + 1))
+        for depth, step in enumerate(reversed(crash.user_steps[-3:-1])):
+            if step.tb_frame.f_code.co_filename == crash.site.filename:
+                yield Lead(source_line(step), WEAK * 0.8 ** (depth + 1))
 
     def _has_changed(self, side: Side) -> bool:
         """Whether the failing call has worked before, and never with this size here."""
@@ -98,7 +101,7 @@ class Weigher:
             if birth.is_direct and any(_is_batching(other) for other in others):
                 fact = (
                     f"The {side.size} comes from {{}}, where `{birth.name}` made "
-                    f"{list(birth.shape)}. It does not follow the batch, which has {others[0].size}."
+                    f"{list(birth.shape)}. The batch has {others[0].size} this time."
                 )
                 advice = "Take that size from the batch at hand, and not from a constant."
                 leads.append(lead_at(birth, STRONG, fact, advice, "last-batch/fixed-size"))
@@ -251,25 +254,28 @@ def _rearrangements(path: list[tuple[Step, int]], side: Side) -> Iterator[Lead]:
 def _accident(step: Step, operand: Step) -> Lead | None:
     """A broadcast that grew, or a squeeze that took the batch axis, on the way to an operand."""
     shapes = [parent.shape for parent in step.parents]
-    if step.name == "squeeze" and step.is_direct and not step.options:
-        if shapes[0][:1] == (1,) and len(shapes[0]) > 1:
-            fact = f"At {{}}, {_action(step)}: the first axis held one row, so it went too."
-            advice = "Name the axis to remove there, as in `squeeze(-1)`, so that a batch stays."
-            weight = PROVEN * 0.9 if shapes[0].count(1) > 1 else STRONG * 0.9
-            return lead_at(step, weight, fact, advice, "broadcast/squeezed-batch")
-    elif step.name in ops.BROADCASTING and step.is_direct and step.shape not in shapes:
+    is_squeeze = step.name == "squeeze" and step.is_direct and not step.options
+    if is_squeeze and shapes[0][:1] == (1,):
+        fact = f"At {{}}, {_action(step)}: the first axis held one row, so it went too."
+        advice = "Name the axis to remove there, as in `squeeze(-1)`, so that a batch stays."
+        if shapes[0].count(1) == 1:
+            advice = "On a larger batch that `squeeze()` does nothing. Check whether it is needed."
+        weight = PROVEN * 0.9 if shapes[0].count(1) > 1 else STRONG * 0.9
+        return lead_at(step, weight, fact, advice, "broadcast/squeezed-batch")
+    if step.name in ops.BROADCASTING and step.is_direct and step.shape not in shapes:
         shapes.sort(key=len, reverse=True)
         twice = [size for size in step.shape if size > 1 and step.shape.count(size) > 1]
         if len(shapes) < 2 or not twice or len(shapes[0]) == len(shapes[1]):
             return None
         is_still_there = operand.shape.count(twice[0]) > 1 or twice[0] ** 2 in operand.shape
-        if is_still_there or (grows(shapes[0], shapes[1]) and step.mark is None):
+        is_unmeant = grows(shapes[0], shapes[1]) and step.mark is None
+        if is_still_there or is_unmeant:
             fact = (
                 f"At {{}}, {list(shapes[0])} met {list(shapes[1])} and they broadcast to "
                 f"{list(step.shape)}, which pairs each row with every row."
             )
             advice = "Give both the same shape there. Reshaping later would only hide it."
-            weight = PROVEN * 1.1 if is_still_there else LIKELY
+            weight = PROVEN * (1.2 if is_unmeant else 1.05)
             return lead_at(step, weight, fact, advice, "broadcast/column-against-flat")
     return None
 

@@ -3,8 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
-from tdtutor.diagnosis.origins.crash import texts_of
-from tdtutor.recording.frames import chain_of, is_user_code, line_at, steps_of, user_line
+from tdtutor.recording.frames import chain_of, is_user_code, line_at, steps_of, texts_of, user_line
 from tdtutor.recording.history import History
 from tdtutor.records import Finding, SourceLine
 
