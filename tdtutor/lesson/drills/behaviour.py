@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass, field
 from functools import cache
+from traceback import walk_stack
 from typing import Any
 
 import torch
@@ -77,8 +78,8 @@ def load(source: str) -> dict[str, Any]:
 def run(main: Main, seed: int, patience: float = 6 * LEAST_PATIENCE) -> Run:
     started = time.perf_counter()
     try:
-        with quiet(), _deadline(patience):
-            figures = figures_of(main(seed))
+        with quiet():
+            figures = figures_of(_call_within(patience, main, seed))
             random_state = torch.get_rng_state().numpy().tobytes()
     except (Exception, SystemExit, TooSlow) as error:
         return Run(error=error, seconds=time.perf_counter() - started)
@@ -150,22 +151,22 @@ class _Sink(io.TextIOBase):
         return len(text)
 
 
-@contextmanager
-def _deadline(seconds: float) -> Iterator[None]:
-    """Raises TooSlow in this thread. Signals would work on Unix only, and in the main thread."""
-    target, finished = ctypes.c_ulong(threading.get_ident()), threading.Event()
-    caller = sys._getframe(2)
+def _call_within(seconds: float, main: Main, seed: int) -> Any:
+    """Raises TooSlow inside `main`. A signal would do on Unix only, and in the main thread."""
+    thread, here, finished = threading.get_ident(), sys._getframe(), threading.Event()
+
+    def is_running() -> bool:
+        return any(frame.f_back is here for frame, _ in walk_stack(sys._current_frames()[thread]))
 
     def interrupt() -> None:
         wait = seconds
-        # Again and again, since a bare `except:` in the loop swallows most of them.
-        while not finished.wait(wait):
-            if sys._current_frames()[target.value] is not caller:
-                ctypes.pythonapi.PyThreadState_SetAsyncExc(target, ctypes.py_object(TooSlow))
-            wait = 0.05
+        while not finished.wait(wait) and is_running():
+            raise_in = ctypes.pythonapi.PyThreadState_SetAsyncExc
+            raise_in(ctypes.c_ulong(thread), ctypes.py_object(TooSlow))
+            wait = 0.05  # and again, in case a bare `except:` swallowed it
 
     threading.Thread(target=interrupt, daemon=True).start()
     try:
-        yield
+        return main(seed)
     finally:
         finished.set()

@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tdtutor.course.files import decode, read_source, write_whole
+from tdtutor.course.files import decode, write_whole
 from tdtutor.course.manifest import Course
 from tdtutor.course.workspace import PRIVATE, Workspace
 from tdtutor.errors import UserError
@@ -65,7 +65,10 @@ def planted_file(program: Path) -> Path:
 
 
 def read_program(path: Path) -> str:
-    return read_source(path).rstrip() + "\n"
+    try:
+        return decode(path.read_bytes()).rstrip() + "\n"
+    except UnicodeDecodeError:
+        raise UserError(f"{FOLDER}/{path.name} is not UTF-8. Save the file as UTF-8.") from None
 
 
 def read_drills(program: Path) -> list[Drill]:
