@@ -61,8 +61,8 @@ class Toggle:
     def _show(self, state: State) -> None:
         board = self._board
         if state not in board.outcomes:
-            self._screen.value = state_html(board, state, "Running… Interrupt the kernel to stop.")
             with suppress(KeyboardInterrupt):
+                self._screen.value = state_html(board, state, "Running… Interrupt to stop.")
                 self._run(state)
         self._screen.value = state_html(board, state, "Interrupted. Pick it again to retry.")
         self._map.move_to(state)
