@@ -17,7 +17,10 @@ USER, LIBRARY, OPTIMIZER, TOOL = "user", "library", "optimizer", "tool"
 
 _TORCH = os.path.join(os.path.dirname(torch.__file__), "")
 _OURS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
-_PLUMBING = frozenset(_TORCH + name for name in ("overrides.py", "_tensor.py", "functional.py"))
+PLUMBING = frozenset(
+    os.path.join(_TORCH, *name.split("/"))
+    for name in ("overrides.py", "_tensor.py", "functional.py", "nn/functional.py", "_jit_internal.py")
+)
 _TORCH_LIBRARIES = ("torch.distributions", "torch.utils.data")
 _GENERATED = re.compile(r"^<eval_with_key>|[\\/]torchinductor_[^\\/]*[\\/]")
 
@@ -79,7 +82,7 @@ def route_to(user: FrameType) -> Route:
     while frame is not None and frame is not user:
         code = frame.f_code
         if not (
-            code.co_filename in _PLUMBING
+            code.co_filename in PLUMBING
             or code.co_filename.startswith(_OURS)
             or code.co_name == "__torch_function__"
         ):

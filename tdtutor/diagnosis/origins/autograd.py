@@ -108,7 +108,7 @@ def _second_backward(crash: Crash, loss: Any) -> Finding | None:
     if new and any(step.site.place == maker.site.place for step in again):
         leads = [*_carriers(new[0], maker), lead_at(maker, LIKELY), lead_at(new[0], LIKELY * 0.9)]
         cause = (
-            f"A {list(maker.shape)} tensor made at {where(maker.site.line())} is carried into the "
+            f"A tensor made at {where(maker.site.line())} is carried into the "
             f"next iteration with its graph, which {earlier} has already used."
         )
         fix = "Call `.detach()` on it where it is carried over. Do not add `retain_graph=True`."

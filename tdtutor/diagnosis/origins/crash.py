@@ -12,6 +12,7 @@ from tdtutor.diagnosis.suspects import Suspects
 from tdtutor.layout.values import dtype_of, is_tensor, shape_of
 from tdtutor.layout.walking import Budget, walk
 from tdtutor.recording import Call, failed_call
+from tdtutor.recording.callers import PLUMBING
 from tdtutor.recording.frames import chain_of, source_line, steps_of, texts_of
 from tdtutor.recording.history import UNSEEN, History, Shape, Site, Step
 
@@ -60,10 +61,7 @@ class Crash:
     @property
     def is_direct(self) -> bool:
         """Whether the user's line itself makes the call that failed."""
-        return all(
-            str(frame.f_globals.get("__name__")).startswith(("torch._", "torch.over", "torch.fun"))
-            for frame in self.library
-        )
+        return all(frame.f_code.co_filename in PLUMBING for frame in self.library)
 
     def says(self, pattern: str) -> bool:
         return bool(re.search(pattern, self.message, re.IGNORECASE))
