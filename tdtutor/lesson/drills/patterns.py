@@ -51,7 +51,8 @@ def plays(role: str, name: str) -> bool:
 
 def match(pattern: str, node: ast.AST) -> Holes | None:
     """What each hole stands for, if the node fits the pattern."""
-    return next(_matches(parse(pattern), node, {}), None)
+    tree = parse(pattern)
+    return next(_matches(tree, node, {}), None) if type(tree) is type(node) else None
 
 
 def _matches(pattern: object, node: object, holes: Holes) -> Iterator[Holes]:

@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import accumulate, product
 
 from tdtutor.lesson.drills import patterns
@@ -55,7 +56,7 @@ class _Site:
 def possible_bugs(source: str) -> Iterator[tuple[Operator, Bug]]:
     """Every edit that an operator can make and that leaves no trace. Many change nothing."""
     tree = ast.parse(source)
-    sites = [site for site in _sites(tree, ()) if site.scopes]
+    sites = [site for site in _sites(tree, ()) if site.scopes and hasattr(site.node, "lineno")]
     seen = {source}
     for kind, details in KINDS.items():
         for operator, site in product(details.operators, sites):
@@ -183,8 +184,10 @@ def _bound(scope: ast.AST, before: float = float("inf")) -> set[str]:
     return names
 
 
-def _unused(tree: ast.Module) -> set[tuple[int, str]]:
+@lru_cache(maxsize=2)
+def _unused(source: str) -> set[tuple[int, str]]:
     """Names that a scope binds and never reads."""
+    tree = ast.parse(source)
     scopes = [tree, *(each for each in ast.walk(tree) if isinstance(each, ast.FunctionDef))]
     unused = set()
     for number, scope in enumerate(scopes):
@@ -216,5 +219,5 @@ def _stands_out(bug: Bug, site: _Site, source: str) -> bool:
         is_commented
         or is_misnamed
         or any(len(line) > widest for line in bug.planted.split("\n"))
-        or _unused(ast.parse(bug.plant(source))) - _unused(ast.parse(source))
+        or _unused(bug.plant(source)) - _unused(source)
     )
