@@ -56,7 +56,7 @@ def sides_of(crash: Crash, is_known: bool) -> list[Side]:
     """Empty unless the error is about layout. `is_known` says that a rule found it to be."""
     operands, name = crash.operands, crash.call.name if crash.call else ""
     if not crash.call and not is_known:
-        quoted = [step for step in operands if step.shape in crash.quoted_shapes]
+        quoted = _quoted(crash)
         is_checked = crash.says("unpack|^$|shape|size|dim") and _CHECKS_LAYOUT.search(
             crash.site.text
         )
@@ -71,6 +71,15 @@ def sides_of(crash: Crash, is_known: bool) -> list[Side]:
     if not sides and (crash.says(f"{_ABOUT_SIZE}|{_ABOUT_RANK}|^$") or crash.suspects.sizes):
         sides = list(_quoted_sides(crash))
     return sides[:_MOST_SIDES]
+
+
+def _quoted(crash: Crash) -> list[Step]:
+    """The operands whose shape, or else whose leading axes, the message gives."""
+    operands, shapes = list(dict.fromkeys(crash.operands)), crash.quoted_shapes
+    if whole := [step for step in operands if step.shape in shapes]:
+        return whole
+    leading = (next((e for e in operands if e.shape[: len(s)] == s), None) for s in shapes)
+    return [step for step in leading if step and crash.says("batch")]
 
 
 def _dtype_sides(operands: list[Step], name: str) -> list[Side]:
@@ -173,7 +182,7 @@ def _quoted_sides(crash: Crash) -> Iterator[Side]:
     """For any other error, the axes whose sizes its message gives."""
     shapes = crash.quoted_shapes
     operands = list(dict.fromkeys(crash.operands))
-    quoted = [step for step in operands if step.shape in shapes]
+    quoted = _quoted(crash)
     text = re.sub(r"(dimension|dim|entry|axis)[ =]-?\d+|\b\d-?[dD]\b", "", crash.message)
     sizes = set(crash.suspects.sizes) or set(map(int, re.findall(r"\b\d+\b", text)))
     ranks = {len(shape) for shape in shapes} or {len(step.shape) for step in operands[:3]}
@@ -185,7 +194,8 @@ def _quoted_sides(crash: Crash) -> Iterator[Side]:
     is_about_rank = crash.says(_ABOUT_RANK) and not crash.says("must match|shapes cannot")
     if is_about_rank or len(ranks) > 1 or not sizes:
         is_short = crash.says(r"out of range|too many indices|0-dim|zero-dim|not enough|has no dim")
-        for step in [each for each in quoted or operands if not each.is_parameter][:3]:
+        suspects = [each for each in quoted or operands if not each.is_parameter]
+        for step in suspects[: 1 if is_short and crash.call else 3]:
             rank = len(step.shape)
             wanted = {rank + 1} if is_short else ranks - {rank}
             yield Side(step, "rank", wanted=frozenset(wanted), share=1.0 if is_about_rank else 0.8)

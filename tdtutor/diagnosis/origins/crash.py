@@ -3,6 +3,7 @@
 import ast
 import re
 from functools import cached_property
+from itertools import islice
 from types import FrameType, TracebackType
 
 from torch import stack
@@ -52,6 +53,21 @@ class Crash:
         return statement_at(*self.site.place)
 
     @cached_property
+    def expression(self) -> ast.AST | None:
+        """What the user's line was evaluating, or else its whole statement."""
+        positions = self._step.tb_frame.f_code.co_positions()
+        span = next(islice(positions, max(self._step.tb_lasti, 0) // 2, None), None)
+        for node in ast.walk(self.statement) if self.statement else ():
+            if isinstance(node, ast.expr) and span == (
+                node.lineno,
+                node.end_lineno,
+                node.col_offset,
+                node.end_col_offset,
+            ):
+                return node
+        return self.statement
+
+    @cached_property
     def library(self) -> list[FrameType]:
         """The frames below the user's line, innermost first."""
         below = self.stack[self.stack.index(self._step) + 1 :]
@@ -75,7 +91,7 @@ class Crash:
         """The failed call's tensors, or else those that a rule suspects or the frames hold."""
         if self.call:
             return self.steps_in([*self.call.args, *self.call.kwargs.values()])
-        return self.steps_in(list(self.suspects.values)) or self.nearby
+        return self.steps_in(list(self.suspects.values)) if self.suspects.values else self.nearby
 
     @cached_property
     def nearby(self) -> list[Step]:

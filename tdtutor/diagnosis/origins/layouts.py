@@ -1,5 +1,6 @@
 """Weigh the lines that gave the tensors in a clash their sizes, their axes and their dtypes."""
 
+import ast
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -25,6 +26,8 @@ from tdtutor.recording.history import UNSEEN, Site, Step
 
 _RANDOM = ops.names("rand randn randint")
 _SPLITS = ops.names("split chunk tensor_split")
+_RESIZING = ops.REPEATS | ops.names("__getitem__ narrow pad cat diff")
+_MEASURES = re.compile(r"len\(|\.shape|\.size\(|\.batch_size")
 _NEW = ops.FACTORIES | ops.CONVERSIONS | {UNSEEN}
 _CHECK_AXIS = "Check which axis that call is meant to work on, given the shape that it received."
 
@@ -59,7 +62,8 @@ class Weigher:
         given = [*crash.call.args, *crash.call.kwargs.values()] if crash.call else []
         has_numbers = crash.is_direct and any(type(v) in (int, tuple, list) for v in given[1:])
         if crash.call and crash.call.name == "__getitem__":
-            has_numbers = bool(re.search(r"\[[^\]]*\d", crash.site.text))
+            index = getattr(crash.expression, "slice", None)
+            has_numbers = not isinstance(index, ast.Name)
         yield Lead(line, POSSIBLE * (1.1 if has_numbers else 0.9 if crash.is_direct else 0.6))
         yield from inputs_of(crash.site, WEAK)
         for side in self._sides:
@@ -89,6 +93,7 @@ class Weigher:
     def _size(self, side: Side) -> Iterator[Lead]:
         path = axis_path(side.step, side.axis)
         leads = [*_rearrangements(path, side), *self._size_birth(*path[-1], side.wanted)]
+        leads += self._missed_resizings(path, side)
         if not side.wanted.isdisjoint(side.step.shape):  # right sizes, on the wrong axes
             leads += (lead.scaled(0.8) for lead in self._rank(replace(side, wanted=frozenset())))
         others = [s for s in self._sides if s.aspect == "size" and s.size in side.wanted]
@@ -118,10 +123,12 @@ class Weigher:
         size, parents = step.shape[axis], data_parents(step)
         fact = f"The {size} comes from {{}}, where {_action(step)}."
         if step.name in _NEW or not parents:
-            yield from self._creation(step, fact)
+            borrowed = list(self._borrowed(step, size, wanted, depth))
+            yield from borrowed
+            yield from (e.scaled(0.7 if borrowed else 1) for e in self._creation(step, fact))
             return
         before = parents[0].shape
-        is_cut = step.name in ("__getitem__", "narrow", "pad") and len(before) == len(step.shape)
+        is_cut = step.name in _RESIZING and len(before) == len(step.shape)
         if step.library:
             yield lead_at(step, WEAK)
         elif step.is_direct and is_cut and before[axis] in wanted:
@@ -146,6 +153,29 @@ class Weigher:
                     earlier = self._size_birth(*path[-1], frozenset(fits), depth + 1)
                     factor *= 1 if fits or not wanted else 0.7
                     yield from (lead.scaled(factor) for lead in earlier)
+
+    def _borrowed(self, step: Step, size: int, wanted: frozenset[int], depth: int) -> Iterator[Lead]:
+        """Where a line takes a size from another tensor, as `zeros(len(x))` does."""
+        if depth > 2 or not step.is_direct or not _MEASURES.search(step.site.text):
+            return
+        lines = [lead.line.number for lead in inputs_of(step.site, WEAK)]
+        for number in lines:
+            for (site, _), made in self._made_at.items():
+                if site.place == (step.site.filename, number) and size in made[-1].shape:
+                    birth = axis_path(made[-1], made[-1].shape.index(size))[-1]
+                    yield from self._size_birth(*birth, wanted, depth + 1)
+                    return
+
+    def _missed_resizings(self, path: list[tuple[Step, int]], side: Side) -> Iterator[Lead]:
+        """A call that brought other sizes to the wanted one, and let this one through."""
+        for step, axis in path[:-1]:
+            others = self._made_at[step.site, step.name] if step.is_direct else []
+            for other in (each for each in others if len(each.shape) == len(step.shape)):
+                size = other.shape[axis]
+                if size in side.wanted and axis_path(other, axis)[-1][0] is other:
+                    fact = f"At {{}}, `{step.name}` brought other inputs to {size}, but not this one."
+                    yield lead_at(step, STRONG * 0.9, fact)
+                    break
 
     def _creation(self, step: Step, fact: str, weight: float = POSSIBLE * 1.15) -> Iterator[Lead]:
         """A tensor that was made from numbers, from numpy or by a library."""

@@ -70,12 +70,22 @@ def along(finding: Finding, leads: Iterable[Lead]) -> Finding:
 def inputs_of(site: Site, weight: float) -> Iterator[Lead]:
     """The lines that can have given a line the arrays, lists or numbers that it used."""
     if statement := statement_at(*site.place):
-        yield from _fed_by(statement, site.filename, weight)
+        yield from fed_by(statement, site.filename, weight)
 
 
-def _fed_by(node: ast.AST, filename: str, weight: float) -> Iterator[Lead]:
+def fed_by(node: ast.AST, filename: str, weight: float) -> Iterator[Lead]:
     for statement, distance in feeders(node, filename):
-        yield Lead(line_of(filename, statement), weight * 0.85**distance)
+        share = 0.7 if _hands_on(getattr(statement, "value", None)) else 1.0
+        # Of two assignments, one that calculates has more room for a mistake.
+        share *= 1.02 if any(isinstance(each, ast.BinOp) for each in ast.walk(statement)) else 1
+        yield Lead(line_of(filename, statement), weight * share * 0.85**distance)
+
+
+def _hands_on(node: ast.AST | None) -> bool:
+    """True for a bare variable, or a call of one of the object's own methods."""
+    if isinstance(node, ast.Call):
+        return ast.unparse(node.func).rpartition(".")[0] == "self"
+    return isinstance(node, ast.Name | ast.Attribute)
 
 
 def supplier_leads(supplier: Supplier, weight: float, made: str = "") -> Iterator[Lead]:
@@ -88,11 +98,7 @@ def supplier_leads(supplier: Supplier, weight: float, made: str = "") -> Iterato
             part, share = _field_of(value, supplier.field), weight * 0.85**at
             statement = enclosing(part, ast.stmt) or part
             yield Lead(line_of(code.co_filename, statement, made), share, fact)
-            yield from _fed_by(part, code.co_filename, share * (1.2 if _is_name(part) else 0.9))
-
-
-def _is_name(node: ast.AST) -> bool:
-    return isinstance(node, ast.Name)
+            yield from fed_by(part, code.co_filename, share * (1.2 if _hands_on(part) else 0.9))
 
 
 def _field_of(value: ast.expr, field: str | int | None) -> ast.expr:

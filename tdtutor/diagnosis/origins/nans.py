@@ -5,15 +5,17 @@ from collections.abc import Iterator
 
 from tdtutor.diagnosis.origins.crash import Crash
 from tdtutor.diagnosis.origins.leads import POSSIBLE, PROVEN, STRONG, Lead, along, lead_at, where
-from tdtutor.recording.history import ARRIVAL, INFINITE, NAN, UNSEEN, History, Step
+from tdtutor.recording.history import ARRIVAL, INFINITE, NAN, History, Step
 from tdtutor.recording.operations import CONVERSIONS, FACTORIES, MOVES, names
 from tdtutor.records import Finding
 
 ABOUT_VALUES = r"\bnan\b|\binf\b|finite|constraint|within the support|between 0 and 1|probabilit"
 _NORMALISING = names("softmax log_softmax logsumexp scaled_dot_product_attention")
 _SPREADS = names("std var std_mean var_mean")
-_GUARD = "Decide what that case should give, and handle it on that line. `nan_to_num` further on "
-_GUARD += "would only hide it."
+_GUARD = (
+    "Decide what that case should give, and guard the operation's input, such as the divisor. "
+    "Replacing its result, with `where` or `nan_to_num`, leaves NaN in the gradient."
+)
 _WHY = {
     ("div", NAN): "it divided 0 by 0",
     ("div", INFINITE): "it divided by 0",
@@ -140,7 +142,8 @@ def _rows(step: Step) -> str:
 
 def _inputs(step: Step) -> Iterator[Lead]:
     """The lines behind a call's operands. The last operand is the divisor or the mask."""
-    for at, parent in enumerate(reversed(step.parents)):
+    parents = step.parents[-1:] if step.name == "div" else step.parents
+    for at, parent in enumerate(reversed(parents)):
         for earlier, distance in parent.ancestors():
-            if earlier.is_direct and earlier.name != UNSEEN and distance < 4:
+            if earlier.is_direct and distance < 4:
                 yield lead_at(earlier, POSSIBLE * 0.8**distance * 0.7**at)

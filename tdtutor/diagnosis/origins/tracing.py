@@ -1,5 +1,6 @@
 """Choose the kind of search that an error calls for, and put its result into the findings."""
 
+import ast
 from dataclasses import replace
 
 from tdtutor.diagnosis.origins import keys, nans
@@ -12,12 +13,13 @@ from tdtutor.diagnosis.origins.leads import (
     POSSIBLE,
     Lead,
     along,
-    inputs_of,
+    fed_by,
     ranked,
     rival_of,
     supplier_leads,
     where,
 )
+from tdtutor.diagnosis.origins.sources import variables_in
 from tdtutor.diagnosis.suspects import Suspects
 from tdtutor.recording.history import History, Supplier
 from tdtutor.recording.suppliers import supplier_in
@@ -27,7 +29,8 @@ _CHECK = (
     "Check which of these lines gives something other than you meant, and change that one. "
     "Reshaping at the failing line may only hide the cause."
 )
-_ABOUT_DATA = r"dtype|shape|\bsize\b|broadcast|'(list|tuple|dict|numpy.ndarray)' object|be tensor"
+_ABOUT_DATA = r"input array|dtype|shape|\bsize\b|broadcast|'(list|tuple|dict|numpy.ndarray)' object|be tensor"
+_NUMPY = r"for axis \d|could not be broadcast|could not broadcast|reshape array|input array"
 _CAST = "Give it the right dtype where it starts, and not at the failing line."
 # A rule of one of these families knows more about the fix than a tensor's history does.
 _SPECIFIC = ("spec", "sample", "rollout", "ragged", "storage", "vector-info", "key", "api", "lock")
@@ -77,13 +80,26 @@ def _framework_leads(crash: Crash, key: tuple[str, ...], is_last_resort: bool) -
             for supplier in [*births][:1] if step.library else ():
                 leads += supplier_leads(supplier, LIKELY, step.made)
         if crash.user_steps:
-            leads += [Lead(crash.site.line(), POSSIBLE), *inputs_of(crash.site, POSSIBLE * 0.8)]
+            leads += _source_leads(crash, key)
+    return leads
+
+
+def _source_leads(crash: Crash, key: tuple[str, ...]) -> list[Lead]:
+    """Where no tensor is involved, the lines that can have made what the failing line read."""
+    leads, node = [Lead(crash.site.line(), POSSIBLE)], crash.expression
+    if node is None:
+        return leads
+    named = [each for each in variables_in(node) if (ast.unparse(each),) == key]
+    if isinstance(node, ast.Subscript) and crash.says("out of (bounds|range)"):
+        named = [node.slice]
+    for part, weight in [(node, POSSIBLE), *((each, POSSIBLE * 1.25) for each in named[:1])]:
+        leads += fed_by(part, crash.site.filename, weight)
     return leads
 
 
 def _symptom(crash: Crash, sides: list[Side], best: list[Lead]) -> Finding | None:
     """What failed, for an error that no rule explains."""
-    if not any(lead.fact for lead in best[:3]):
+    if not any(lead.fact for lead in best[:3]) and not crash.says(_NUMPY):
         return None
     if not sides:
         said = crash.message.partition("\n")[0][:200].rstrip(". ")
