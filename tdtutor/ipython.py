@@ -1,10 +1,14 @@
-"""`%load_ext tdtutor`: show the diagnosis under the traceback of any failing cell."""
+"""`%load_ext tdtutor`: the diagnosis under a failing cell's traceback, and `%%watch`."""
 
+import ast
 import sys
 from typing import Any
 
+from IPython import get_ipython
+from IPython.core.magic_arguments import argument, magic_arguments, parse_argstring
 from IPython.display import display
 
+import tdtutor
 from tdtutor.diagnosis import diagnose
 
 _EVENT = "post_run_cell"
@@ -25,12 +29,39 @@ class _AfterCell:
             display(found)
 
 
+@magic_arguments(name="%watch")
+@argument("--values", action="store_true", help="read the data too, for the first NaN or infinity")
+@argument("--include", action="append", default=[], help="an installed package to count as yours")
+def _watch_cell(line: str, cell: str) -> Any:
+    """Run the cell under `tdtutor.watch`, and show what it saw."""
+    __tracebackhide__ = True
+    options, shell = parse_argstring(_watch_cell, line), get_ipython()
+    # A line stands in for `%%watch`, so that line numbers match the cell's.
+    source = "# %%watch\n" + shell.transform_cell(cell)
+    filename = shell.compile.cache(source, shell.execution_count)
+    tree = ast.parse(source, filename)
+    last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
+    watched, value = tdtutor.watch(options.values, options.include), None
+    try:
+        with watched:
+            exec(compile(tree, filename, "exec"), shell.user_ns)
+            if isinstance(last, ast.Expr):
+                value = eval(compile(ast.Expression(last.value), filename, "eval"), shell.user_ns)
+    finally:
+        # Above a traceback, an all-clear would only confuse.
+        if watched.findings or sys.exception() is None:
+            display(watched)
+    return value
+
+
 def load(shell: Any) -> None:
     unload(shell)
+    shell.register_magic_function(_watch_cell, "cell", "watch")
     shell.events.register(_EVENT, _AfterCell())
 
 
 def unload(shell: Any) -> None:
+    shell.magics_manager.magics["cell"].pop("watch", None)
     for callback in list(shell.events.callbacks[_EVENT]):
         # By module, since %autoreload may have replaced the class.
         if type(callback).__module__ == __name__:

@@ -226,7 +226,6 @@ def transformed_cartpole():
         lambda: GymWrapper(cartpoles(AutoresetMode.SAME_STEP)),
         lambda: PendulumEnv().append_transform(StepCounter(20)),
         *(lambda mode=mode: cartpoles(mode) for mode in AutoresetMode),
-        lambda: Tank(lambda e: {"level": torch.tensor(torch.nan)}),
         lambda: Pond(lambda e: e.buffer),
         transformed_cartpole,
         labelled_tank,
@@ -279,3 +278,71 @@ def test_refuses_what_is_not_an_env(env, advice):
 def test_refuses_bad_steps(steps):
     with pytest.raises((TypeError, ValueError), match="steps must be"):
         check_env(Tank(steady), steps=steps)
+
+
+@pytest.mark.parametrize(("bad", "actual"), [(np.nan, "NaN"), (np.inf, "an infinity")])
+def test_the_first_value_that_is_not_finite(bad, actual):
+    class Paying(Pond):
+        def step(self, action):
+            observation, _, *rest = super().step(action)
+            return observation, bad if self.t >= 4 else 0.0, *rest
+
+    [finding] = check_env(Paying(lambda env: np.zeros(2, np.float32))).findings
+    assert (finding.key, finding.step, finding.actual) == ("reward", 4, actual)
+    [finding] = check_env(Tank(lambda e: {"level": e.buffer + (bad if e.t == 2 else 0)})).findings
+    assert (finding.key, finding.step, finding.rule) == (("gauges", "level"), 2, "nan/env")
+
+
+def test_values_outside_their_bounds():
+    class Shallow(Pond):
+        observation_space = gym.spaces.Dict(
+            depth=gym.spaces.Box(0, 4, (2,)), gate=gym.spaces.Discrete(2)
+        )
+
+    def make():
+        return Shallow(lambda env: np.full(2, env.t, np.float32))
+
+    for env in (make(), GymWrapper(make()), SyncVectorEnv([make] * 2)):
+        [finding] = check_env(env).findings
+        assert (finding.key, finding.step, finding.expected) == ("depth", 5, "from 0 to 4")
+
+
+def test_float64_is_not_mended_by_declaring_it():
+    [finding] = check_env(Pond(lambda env: np.zeros(2))).findings
+    assert finding.fix == "Build `depth` as float32 in the env."
+
+
+def seeded_pond(seed, draws_at):
+    generator = np.random.default_rng(seed)
+    return Pond(lambda env: np.float32(generator.normal(size=2) * draws_at(env.t)))
+
+
+def seeded_cart(seed):
+    env = gym.make("CartPole-v1")
+    env.reset(seed=seed)
+    return env
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        seeded_cart,
+        lambda seed: seeded_pond(seed, lambda t: t == 0),
+        lambda seed: seeded_pond(seed, lambda t: t > 0),
+    ],
+)
+@pytest.mark.parametrize("mode", list(AutoresetMode))
+def test_sub_envs_with_one_seed(make, mode):
+    def check(seeds):
+        return check_env(SyncVectorEnv([lambda n=n: make(n) for n in seeds], autoreset_mode=mode))
+
+    assert [finding.rule for finding in check([0, 0, 0, 0]).findings] == ["env/lockstep"]
+    assert check([0, 1, 2, 3]).findings == []
+
+
+def test_torchrl_sub_envs_with_one_seed():
+    def check(seeds):
+        makers = [lambda n=n: GymWrapper(seeded_pond(n, lambda t: t == 0)) for n in seeds]
+        return [finding.rule for finding in check_env(SerialEnv(2, makers), steps=30).findings]
+
+    assert (check([5, 5]), check([5, 6])) == (["env/lockstep"], [])

@@ -192,7 +192,7 @@ class Examination:
         shapes = edits.shapes_in(self.experiment.inputs)
         if (cut := sum(grid.axes_of(shape)[1] is not None for shape in shapes)) > 1:
             self.notes.append(
-                f"{cut} of the input tensors have {grid.steps} steps, and all were cut by the mask. "
+                f"{cut} of the input tensors have {grid.steps} steps, and the mask cut all. "
                 "If one has that size by chance, as prompts beside replies may, give it another."
             )
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from tensordict import NonTensorData, TensorDict, is_tensor_collection, is_tensorclass
-from tensordict.utils import is_non_tensor
 from torch import Tensor
 
+from tdtutor.adapters.objects import is_a
+from tdtutor.adapters.tensordict import is_tensorclass, is_tensordict
 from tdtutor.checks.batch.pieces import Grid, Piece, cells_first
 from tdtutor.checks.batch.undoing import tensors_in
 from tdtutor.errors import UserError
@@ -45,13 +45,15 @@ def rebuilt(
         return edit(value.detach()).requires_grad_(value.requires_grad)
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         return edit(torch.from_numpy(value.copy())).numpy()
-    if is_non_tensor(value):
-        if isinstance(value, NonTensorData):
-            return value.data
+    if is_a(value, "NonTensorData", "MetaData"):
+        return value.data
+    if is_a(value, "NonTensorStack"):
         return value[rows[1]] if rows else value.clone()
     if is_tensorclass(value):
         return type(value).from_tensordict(inner(value.to_tensordict(retain_none=False)))
-    if is_tensor_collection(value):
+    if is_tensordict(value):
+        from tensordict import TensorDict
+
         size = edit(torch.empty(value.batch_size, device="meta")).shape
         entries = {key: inner(item) for key, item in _entries(value)}
         return TensorDict(entries, size, value.device, value.names if any(value.names) else None)

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from tensordict import is_tensor_collection
-from tensordict.utils import is_non_tensor
 from torch import Tensor
 
+from tdtutor.adapters.objects import is_a
+from tdtutor.adapters.tensordict import is_tensordict
 from tdtutor.layout.describing import DEEPEST
 
 Results = dict[str, Tensor]
@@ -22,7 +22,7 @@ _MOST_SHOWN = 4
 
 def named_tensors(value: Any, name: str = "result", depth: int = 0) -> Iterator[tuple[str, Tensor]]:
     parts: dict[str, Any] = {}
-    if depth > DEEPEST or is_non_tensor(value):
+    if depth > DEEPEST or is_a(value, "NonTensorData", "NonTensorStack"):
         return
     if isinstance(value, Tensor):
         if not (value.is_nested or value.is_meta):
@@ -32,7 +32,7 @@ def named_tensors(value: Any, name: str = "result", depth: int = 0) -> Iterator[
             yield name, torch.from_numpy(np.array(value))
     elif isinstance(value, list) and value and all(map(_is_number, value)):
         yield name, torch.stack([torch.as_tensor(item) for item in value])
-    elif isinstance(value, Mapping) or is_tensor_collection(value):
+    elif isinstance(value, Mapping) or is_tensordict(value):
         parts = {f"[{key!r}]": item for key, item in value.items()}
     elif isinstance(value, list | tuple):
         parts = {f"[{place}]": item for place, item in enumerate(value)}

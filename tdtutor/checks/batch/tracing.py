@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import Any
-from typing import Any
 
 import torch
 from torch import Tensor

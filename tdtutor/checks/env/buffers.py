@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tdtutor.checks.env.moments import Moment, When
+from tdtutor.checks.env.moments import Moment, When, numbers_in
 from tdtutor.records import Finding, KeyPath, as_key
 
 _RECENT = 3
@@ -16,7 +16,7 @@ class SharedBuffers:
     """Holds the latest outputs beside copies, and the first, in case buffers take turns."""
 
     def __init__(self) -> None:
-        self.findings: dict[KeyPath, Finding] = {}
+        self._findings: dict[KeyPath, Finding] = {}
         self._first: list[tuple[Moment, dict[KeyPath, Any]]] = []
         self._recent: deque[tuple[Moment, dict[KeyPath, Any]]] = deque(maxlen=_RECENT)
 
@@ -24,11 +24,17 @@ class SharedBuffers:
         for earlier, copies in (*self._first, *self._recent):
             now = earlier.read()
             for path, copy in copies.items():
-                if path not in self.findings and not _is_unchanged(now.get(path), copy):
+                if path not in self._findings and _content(now.get(path)) not in (
+                    None,
+                    copy.content,
+                ):
                     in_place = _content(copy.original) != copy.content
-                    self.findings[path] = _finding(path, copy, earlier.when, moment.when, in_place)
-        copies = {path: _Copy(value) for path, value in leaves.items() if _can_copy(value)}
+                    self._findings[path] = _finding(path, copy, earlier.when, moment.when, in_place)
+        copies = {path: copy for path, value in leaves.items() if (copy := _Copy(value)).content}
         (self._first if len(self._first) < 2 else self._recent).append((moment, copies))
+
+    def findings(self) -> list[Finding]:
+        return list(self._findings.values())
 
 
 class _Copy:
@@ -37,24 +43,11 @@ class _Copy:
         self.content = _content(value)
 
 
-def _can_copy(value: object) -> bool:
-    if isinstance(value, torch.Tensor):
-        return value.layout is torch.strided and not (value.is_nested or value.is_meta)
-    if isinstance(value, list):
-        return all(isinstance(item, int | float | np.generic) for item in value)
-    return isinstance(value, np.ndarray | np.generic | int | float)
-
-
-def _content(value: Any) -> bytes:
+def _content(value: Any) -> bytes | None:
     """Bytes, so that NaN equals NaN."""
-    if isinstance(value, torch.Tensor):
-        fresh = torch.empty(value.shape, dtype=value.dtype, device="cpu").copy_(value.detach())
-        return fresh.view(-1).view(torch.uint8).numpy().tobytes() if fresh.numel() else b""
-    return np.asarray(value).tobytes()
-
-
-def _is_unchanged(value: object, copy: _Copy) -> bool:
-    return not _can_copy(value) or _content(value) == copy.content
+    is_flat_list = isinstance(value, list) and all(map(np.isscalar, value))
+    numbers = numbers_in(np.array(value) if is_flat_list else value)
+    return None if numbers is None else numbers.tobytes()
 
 
 def _finding(path: KeyPath, copy: _Copy, returned: When, changed: When, in_place: bool) -> Finding:
@@ -70,7 +63,7 @@ def _finding(path: KeyPath, copy: _Copy, returned: When, changed: When, in_place
         cause=f"What {returned} returned for `{key}` was overwritten by {changed}: {how}. "
         "Stored steps share that memory, so they all end up showing the latest value.",
         fix=fix,
-        lesson="aliasing",
+        rule="alias/env-buffer",
         key=key,
         step=changed.step,
         expected="a value of its own on each step",

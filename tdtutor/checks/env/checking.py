@@ -5,15 +5,18 @@ from dataclasses import dataclass, replace
 from importlib import import_module
 from numbers import Integral
 from types import ModuleType
-from typing import Any
+from typing import Any, Protocol
 
 from tdtutor.checks.env.buffers import SharedBuffers
 from tdtutor.checks.env.forms import Forms
-from tdtutor.checks.env.moments import OldProtocolError, When
+from tdtutor.checks.env.lockstep import Lockstep
+from tdtutor.checks.env.moments import Moment, OldProtocolError, When
+from tdtutor.checks.env.values import Values
 from tdtutor.checks.seeding import SEED, seeded
+from tdtutor.course.teaching import with_lesson
 from tdtutor.diagnosis import diagnose
 from tdtutor.recording.frames import user_line
-from tdtutor.records import Finding
+from tdtutor.records import Finding, KeyPath
 from tdtutor.render import markup
 from tdtutor.render.findings import Findings
 
@@ -27,6 +30,11 @@ _KINDS = (
     ("gymnasium", "Env", "gym_envs", "space"),
     ("gymnasium.vector", "VectorEnv", "gym_envs", "space"),
 )
+
+
+class _Check(Protocol):
+    def see(self, moment: Moment, leaves: dict[KeyPath, Any]) -> None: ...
+    def findings(self) -> list[Finding]: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +65,8 @@ def check_env(env: Any, steps: int | None = None) -> EnvFindings:
     """Run a torchrl or gymnasium env with random actions, through the ends of its episodes.
 
     Each finding names the key and the first step (counted from 1; the first reset is 0) where a
-    shape, a dtype or a key's presence drifts, or where a buffer is shared between steps.
+    shape, a dtype or a key's presence drifts, a value is NaN or out of bounds, or a buffer is
+    shared between steps. It also reports sub-envs that move in step.
     Without `steps`, it takes 200 steps, and goes on to 1,000 until three episodes have ended.
     The env is seeded, reset and stepped; the global random state is left as it was.
     """
@@ -76,7 +85,7 @@ def _run(env: Any, limit: int | None) -> _Run:
     if kind is None:
         return _Run([], 0, 0)
     driver, declaration = kind
-    forms, buffers = Forms(declaration), SharedBuffers()
+    checks: list[_Check] = [Forms(declaration), Values(declaration), SharedBuffers(), Lockstep()]
     call, steps, ends = When(0, is_reset=True), 0, 0
     failure: list[Finding] = []
     stop = ""
@@ -89,12 +98,12 @@ def _run(env: Any, limit: int | None) -> _Run:
                 continue
             steps, ends = moment.when.step, ends + moment.when.ends
             leaves = moment.read()
-            forms.see(moment, leaves)
-            buffers.see(moment, leaves)
+            for check in checks:
+                check.see(moment, leaves)
     except Exception as error:
         stop = f"The env raised {type(error).__name__} at {call}, so the check stopped there."
         failure = _explain_failure(error, call, driver.inner_envs(env), limit)
-    found = [*forms.findings(), *buffers.findings.values()]
+    found = [with_lesson(finding) for check in checks for finding in check.findings()]
     known = {finding.key for finding in found} - {None}
     found += [finding for finding in failure if finding.key not in known]
     return _Run(sorted(found, key=lambda finding: finding.step or 0), steps, ends, stop)
@@ -112,12 +121,12 @@ def _explain_failure(
     if isinstance(error, OldProtocolError):
         fix = "Return `(observation, info)` from `reset`, and "
         fix += "`(observation, reward, terminated, truncated, info)` from `step`."
-        return [Finding(str(error), fix, "collate_kwargs", step=call.step)]
+        return [with_lesson(Finding(str(error), fix, step=call.step, rule="api/env-protocol"))]
     diagnosed = [replace(finding, step=call.step) for finding in diagnose(error).findings[:1]]
     # A wrapper often raises, naming no key, on what the env inside it returned.
     for index, inner in enumerate(inner_envs):
         named = [finding for finding in _run(inner, limit).findings if finding.key is not None]
-        if any(finding.lesson != "aliasing" for finding in named):
+        if any(not finding.rule.startswith("alias/") for finding in named):
             entry = index if len(inner_envs) > 1 else None
             return [replace(finding, entry=entry) for finding in named]
     message = markup.clip(str(error).strip().partition("\n")[0], 200)
@@ -126,6 +135,7 @@ def _explain_failure(
         fix="Reset and step the env by hand to see the whole traceback, then check it again.",
         line=user_line(error),
         step=call.step,
+        rule="env/raised",
     )
     return diagnosed or [unexplained]
 

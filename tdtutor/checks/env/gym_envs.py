@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from typing import Any
@@ -10,15 +11,8 @@ import numpy as np
 from gymnasium import Env, spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from tdtutor.checks.env.moments import (
-    ANY_INTEGER,
-    Form,
-    Moment,
-    OldProtocolError,
-    When,
-    dtype_name,
-    leaves_of,
-)
+from tdtutor.checks.env.moments import Moment, OldProtocolError, When
+from tdtutor.layout.walking import leaves_of
 from tdtutor.records import KeyPath
 
 _INFO = ("info",)
@@ -33,25 +27,40 @@ def moments_of(env: Env | VectorEnv, seed: int) -> Iterator[Moment | When]:
     root = () if isinstance(space, spaces.Dict) else ("observation",)
     on_reset = dict(_declared(space, root))
     rows = (env.num_envs,) if isinstance(env, VectorEnv) else ()
-    on_step = {("reward",): Form(rows)} | on_reset
+    # Python numbers, since a reward may have any dtype.
+    on_step = {("reward",): np.zeros(rows).tolist()} | on_reset
     actions = deepcopy(env.action_space)
     actions.seed(seed)
+    mode = env.metadata.get("autoreset_mode") if rows else AutoresetMode.DISABLED
 
-    def moment(when: When, observation: Any, info: Any, **more: Any) -> Moment:
-        read = partial(_leaves, space, root, observation, dict(leaves_of(info, _INFO)), more)
-        return Moment(when, read, on_reset if when.is_reset else on_step, free=_INFO)
+    def moment(when: When, starts: Any, observation: Any, info: Any, **more: Any) -> Moment:
+        read = partial(_leaves, space, root, observation, leaves_of({"info": info}), more)
+        required = on_reset if when.is_reset else on_step
+        return Moment(when, read, required, free=_INFO, starts=tuple(starts) if rows else ())
 
-    yield moment(When(0, is_reset=True), *_unpack(env.reset(seed=seed), "reset", 2))
+    # Our own seeds would hide that the sub-envs were built with one.
+    as_built = _generators(env)
+    first = moment(When(0, True), np.ones(rows, bool), *_unpack(env.reset(seed=seed), "reset", 2))
+    is_shared = len(set(as_built)) < len(as_built)
+    yield replace(first, generators=as_built if is_shared else _generators(env))
+    done = np.zeros(rows, bool)
     for step in count(1):
         yield When(step, is_reset=False)
         observation, reward, *flags, info = _unpack(env.step(actions.sample()), "step", 5)
-        done = np.logical_or(*flags)
+        was_done, done = done, np.logical_or(*flags)
         ends = int(done.sum()) if rows else int(done.any())
-        yield moment(When(step, False, ends), observation, info, reward=reward)
-        if ends and (not rows or env.metadata.get("autoreset_mode") is AutoresetMode.DISABLED):
+        starts = {AutoresetMode.SAME_STEP: done, AutoresetMode.DISABLED: ()}.get(mode, was_done)
+        yield moment(When(step, False, ends), starts, observation, info, reward=reward)
+        if ends and mode is AutoresetMode.DISABLED:
             yield When(step, is_reset=True)
             returned = env.reset(options={"reset_mask": done}) if rows else env.reset()
-            yield moment(When(step, is_reset=True), *_unpack(returned, "reset", 2))
+            yield moment(When(step, is_reset=True), done, *_unpack(returned, "reset", 2))
+
+
+def _generators(env: Env | VectorEnv) -> tuple[str, ...]:
+    if not isinstance(env, VectorEnv) or not hasattr(env.unwrapped, "get_attr"):
+        return ()
+    return tuple(str(each.bit_generator.state) for each in env.unwrapped.get_attr("np_random"))
 
 
 def inner_envs(env: Env | VectorEnv) -> list[Any]:
@@ -65,16 +74,12 @@ def _unpack(returned: Any, method: str, size: int) -> tuple[Any, ...]:
     raise OldProtocolError(f"`{method}` returns {got}, and gymnasium expects {size}.")
 
 
-def _declared(space: spaces.Space, path: KeyPath) -> Iterator[tuple[KeyPath, Form]]:
+def _declared(space: spaces.Space, path: KeyPath) -> Iterator[tuple[KeyPath, Any]]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for key, child in _children(space.spaces).items():
             yield from _declared(child, (*path, key))
-    elif isinstance(space, _WHOLE_NUMBERS):
-        yield path, Form(space.shape, ANY_INTEGER)
-    elif isinstance(space, spaces.Box):
-        yield path, Form(space.shape, dtype_name(space.dtype))
     else:
-        yield path, Form()
+        yield path, space if isinstance(space, (*_WHOLE_NUMBERS, spaces.Box)) else None
 
 
 def _leaves(
@@ -84,7 +89,7 @@ def _leaves(
     info: dict[KeyPath, Any],
     more: dict[str, Any],
 ) -> dict[KeyPath, Any]:
-    return info | dict(leaves_of(more, ())) | dict(_observed(space, observation, root))
+    return info | leaves_of(more) | dict(_observed(space, observation, root))
 
 
 def _observed(space: Any, value: Any, path: KeyPath) -> Iterator[tuple[KeyPath, Any]]:

@@ -1,0 +1,78 @@
+"""The findings of a script or a test session, as a summary and as JSON."""
+
+import json
+import os
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from tdtutor.errors import UserError
+from tdtutor.records import Finding
+from tdtutor.render.plain import count
+
+FORMAT = 1
+
+Entry = dict[str, Any]
+
+
+def entry_for(name: str, watched: Any, diagnosed: Any) -> Entry:
+    """One script or test as plain data. Either the watch or the diagnosis may be None."""
+    sources = {"diagnose": diagnosed, "watch": watched}
+    return {
+        "name": name,
+        "checked": watched.checked if watched else 0,
+        "notes": [note for found in sources.values() if found for note in found.notes],
+        "findings": [
+            {"tool": tool, **_fields(finding)}
+            for tool, found in sources.items()
+            for finding in (found.findings if found else ())
+        ],
+    }
+
+
+def _fields(finding: Finding) -> dict[str, Any]:
+    fields = asdict(replace(finding, picture=None))
+    del fields["picture"], fields["link"]
+    return fields
+
+
+class RunReport:
+    def __init__(self, path: Path | None) -> None:
+        self._entries: list[Entry] = []
+        # Made absolute now, since the program may change its folder.
+        self._path = path.absolute() if path else None
+        if self._path and (self._path.is_dir() or not os.access(self._path.parent, os.W_OK)):
+            raise UserError(f"Cannot write {path}. Name a file in a folder that you can write to.")
+        if self._path and "WORLD_SIZE" in os.environ and (rank := os.environ.get("RANK")):
+            self._path = self._path.with_stem(f"{self._path.stem}.rank{rank}")
+
+    def add(self, entry: Entry) -> None:
+        self._entries.append(entry)
+
+    @property
+    def checked(self) -> int:
+        return sum(entry["checked"] for entry in self._entries)
+
+    @property
+    def is_clean(self) -> bool:
+        return self.checked > 0 and not any(entry["findings"] for entry in self._entries)
+
+    def summary(self) -> str:
+        notes = dict.fromkeys(note for entry in self._entries for note in entry["notes"])
+        findings = sum(len(entry["findings"]) for entry in self._entries)
+        tests = sum(entry["checked"] > 0 for entry in self._entries)
+        said = (
+            f"Checked {count(self.checked, 'operation')} in {count(tests, 'test')}: "
+            f"{count(findings, 'finding')}. Fixtures, numpy and other threads were not watched."
+        )
+        if not self.checked:
+            said = (
+                "No torch operation of yours was seen, so this strict run fails. If your code is "
+                "installed in site-packages, name it with --tdtutor-include."
+            )
+        return "\n".join([said, *notes])
+
+    def write(self) -> None:
+        if self._path:
+            report = {"format": FORMAT, "checked": self.checked, "runs": self._entries}
+            self._path.write_text(json.dumps(report, indent=1) + "\n", encoding="utf-8")
