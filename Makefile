@@ -1,7 +1,8 @@
 # Every target does its own set-up: from environment.yml if a conda tool is found, else in a venv.
 # `make start CONDA=` picks the venv. ARGS go to `tdtutor start`, or to pytest.
 ifeq ($(origin CONDA),undefined)
-CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))) $(MAMBA_EXE) $(CONDA_EXE))
+# With `||` a shell runs it: make before 4.3 would look for a program named `command`.
+CONDA := $(firstword $(shell command -v micromamba || command -v mamba || command -v conda) $(MAMBA_EXE) $(CONDA_EXE))
 endif
 PYTHON ?= python3
 ENV_DIR ?= $(if $(CONDA),.conda,.venv)
@@ -23,7 +24,7 @@ lint: $(READY)
 	$(BIN)/lint-imports --no-cache
 
 bench: $(READY)
-	status=0; for name in lessons show start_up diagnose watch report; do \
+	status=0; for name in lessons show start_up diagnose watch check_batch report toggle lab; do \
 		$(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status
 
 setup: $(READY)

@@ -6,6 +6,8 @@ The public names resolve on first use, so importing this package loads no torch.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from tdtutor.errors import course_is_missing
+
 if TYPE_CHECKING:
     from tdtutor.checks.batch import check_batch
     from tdtutor.checks.env.checking import check_env
@@ -18,7 +20,7 @@ if TYPE_CHECKING:
     from tdtutor.lesson.predicting import predict
     from tdtutor.lesson.start_page import overview
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "check_batch",
     "check_env",
@@ -49,6 +51,8 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"tdtutor has no {name!r}; it offers {', '.join(__all__)}")
+    if _HOMES[name].startswith("lesson.") and (advice := course_is_missing()):
+        raise ImportError(f"`tdtutor.{name}` {advice}")
     return getattr(import_module(f"tdtutor.{_HOMES[name]}"), name)
 
 

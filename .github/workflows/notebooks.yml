@@ -50,7 +50,10 @@ jobs:
           environment-file: environment.yml
       - name: Upgrade the libraries that the lessons study, past any pin or range
         run: python -m pip install --upgrade torch tensordict torchrl gymnasium transformers
+      # A rule that reads a library's private state breaks when that moves. A team's copy drops this.
+      - run: pytest tests/diagnosis tests/layout tests/recording tests/checks tests/pasted
       - run: tdtutor author check "$COURSE" --junit-xml junit.xml
+        if: ${{ !cancelled() }}
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:

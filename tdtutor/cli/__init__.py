@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from tdtutor import __version__
-from tdtutor.errors import UserError
+from tdtutor.errors import UserError, course_is_missing
 
 _COMMANDS = {
     "start": "start",
@@ -22,6 +22,7 @@ _COMMANDS = {
     "export": "export",
     "author": "author",
 }
+_TOOLKIT_COMMANDS = ("run", "explain")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -48,6 +49,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.print_help()
         return 0
     try:
+        if args.command not in _TOOLKIT_COMMANDS and (advice := course_is_missing()):
+            raise UserError(f"`{args.command}` {advice}")
         if args.command == "run":  # the script keeps its own streams and its own errors
             return args.handler(args)
         return _run_own_command(args)

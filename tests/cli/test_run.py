@@ -1,6 +1,7 @@
 import json
 import os
 import sys
+import textwrap
 
 import pytest
 from support.programs import DIAGNOSIS, FAILURE, FAR_AWAY, SILENT, TDTUTOR, outcome

@@ -18,6 +18,7 @@ def test_a_wheel_holds_all_that_start_and_author_new_need(tmp_path):
         names = archive.namelist()
         archive.extractall(tmp_path / "site")
     assert any(name.endswith("jupyter_server_config.d/tdtutor.json") for name in names)
+    assert any(name.endswith("labextensions/tdtutor/package.json") for name in names)
     assert "tdtutor/authoring/template/lesson.ipynb" in names
 
     def run(*args):
@@ -30,6 +31,6 @@ def test_a_wheel_holds_all_that_start_and_author_new_need(tmp_path):
 
     run("start", "--prepare-only")
     lessons = json.loads(run("list", "--json"))
-    assert len(lessons) == len(list((ROOT / "notebooks").glob("[01][0-9]_*.ipynb"))) - 1
+    assert len(lessons) == len(list((ROOT / "notebooks").glob("[0-9][0-9]_*.ipynb"))) - 1
     assert all((tmp_path / "mine" / lesson["notebook"]).is_file() for lesson in lessons)
     assert (tmp_path / "mine" / "figures" / "batch_dims.svg").is_file()
