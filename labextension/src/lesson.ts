@@ -83,6 +83,10 @@ export class Lesson {
     this.draw();
     try {
       await sessionContext.ready;
+      // As after a Hub has stopped an idle kernel. JupyterLab would ask which one to start.
+      if (sessionContext.hasNoKernel) {
+        await sessionContext.changeKernel({ name: content.model?.defaultKernelName || undefined });
+      }
       // The kernel goes on after an error in a cell tagged `raises-exception`, and after no other.
       await NotebookActions.runCells(content, cells, sessionContext, dialogs);
       // That call returns at the first error, planned or not.

@@ -35,6 +35,8 @@ export class Unfolding {
   private readonly known = new WeakSet<Cell>();
   /** Cells that the learner has just inserted, which show even right below a pause. */
   private readonly inserted = new WeakSet<Cell>();
+  /** Their code, since merging a cell or changing its type makes a new cell that holds it. */
+  private readonly predictions = new Set<string>();
   private waitingAt: Cell | undefined;
   /** The index of the last cell that is shown. */
   lastShown = -1;
@@ -79,8 +81,11 @@ export class Unfolding {
 
   private meet(cell: Cell): void {
     this.known.add(cell);
-    if (this.waitingAt && !cell.model.sharedModel.getSource()) this.inserted.add(cell);
-    if (isPrediction(cell)) {
+    const source = cell.model.sharedModel.getSource();
+    if (this.waitingAt && !source) this.inserted.add(cell);
+    if (isPrediction(cell)) this.predictions.add(source);
+    const asks = [...this.predictions].some((prediction) => source.includes(prediction));
+    if (asks) {
       this.cover(cell, "A question for you. Run this cell with Shift+Enter.");
     } else if (isFolded(cell) && cell.model.type === "code") {
       const show = button("Show the code", () => {
@@ -89,7 +94,7 @@ export class Unfolding {
       });
       this.cover(cell, "This code is folded. Run it with Shift+Enter.", show);
     }
-    if (isPrediction(cell) || hasTag(cell, "pause")) {
+    if (asks || hasTag(cell, "pause")) {
       const observer = new MutationObserver(() => this.onOutput(cell));
       observer.observe(cell.node, { childList: true, subtree: true });
       cell.disposed.connect(() => observer.disconnect());

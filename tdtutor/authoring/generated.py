@@ -61,8 +61,8 @@ def _minutes(lessons: list[Lesson]) -> int:
 
 def _field_guide(course: Course, page: str) -> str:
     rows = [
-        [*row, _link(lesson.id, lesson, page)]
-        for lesson in course.lessons
+        [*row, _link(f"{number}. {lesson.title}", lesson, page)]
+        for number, lesson in enumerate(course.lessons, 1)
         for _, row in symptom_rows(read_notebook(course.folder / lesson.notebook))
     ]
     rest = ["Likely cause", "First thing to check", "Lesson"]

@@ -9,11 +9,14 @@ from tdtutor.authoring.generated import symptom_rows
 from tdtutor.course.manifest import Course, Lesson
 from tdtutor.course.notebooks import read_notebook
 from tdtutor.errors import UserError
+from tdtutor.pasted import Explanation, explain, search
 from tdtutor.render import markup
 from tdtutor.server.controls import button, note
 
 MOST_ROWS = 8
+LONGEST_PASTE = 2 * 2**20  # characters
 LONGEST_QUESTION = 30  # words; anything longer is a paste, where stray words mean nothing
+_LIVE = "On live data, `tdtutor.diagnose()`, `watch()` and `check_batch()` can tell you more."
 _COMMON_WORDS = frozenset(
     re.findall(
         r"\w+",
@@ -34,10 +37,21 @@ class Symptom:
 
 
 def search_html(text: str, course: Course) -> str:
+    if len(text) > LONGEST_PASTE:
+        raise UserError("That paste is too long to search. Paste only the last traceback.")
     symptoms = list(_symptoms(course))
     if not text.strip():
         return _table("All that the lessons cover", symptoms, course)
-    return _table("From the lessons", matching_symptoms(text, symptoms), course) or note("Nothing")
+    rows = _table("From the lessons", matching_symptoms(text, symptoms), course)
+    cards = "".join(_card(found, course) for found in search(text))
+    if not rows and not cards:
+        return note(
+            "Nothing matches. For an error, paste its last line too. For wrong numbers, try a "
+            f"word or two, or empty the box to see every symptom. {_LIVE}"
+        )
+    # Words that are no part of a message describe a symptom, which the lessons know best.
+    found = cards + rows if explain(text) else rows + cards
+    return found + note(f"This is a match on text, so treat it as a lead. {_LIVE}")
 
 
 def matching_symptoms(text: str, symptoms: list[Symptom]) -> list[Symptom]:
@@ -96,3 +110,27 @@ def _table(heading: str, symptoms: list[Symptom], course: Course) -> str:
     names = ("Message or symptom", "Likely cause", "First thing to check", "Lesson")
     head = "".join(f"<th>{name}</th>" for name in names)
     return rows and f"<h3>{heading}</h3><table><tr>{head}</tr>{rows}</table>"
+
+
+def _card(found: Explanation, course: Course) -> str:
+    is_singled_out = len(found.causes) > 1 and any(cause.is_likely for cause in found.causes)
+    causes = ""
+    for cause in found.causes:
+        lessons = course.lessons_for(cause.rule)
+        links = ", ".join(_lesson_link(lesson, course) for lesson in lessons)
+        lead = "<b>Likeliest here:</b> " * (is_singled_out and cause.is_likely)
+        causes += f"<li>{lead}{markup.prose(cause.text)}{links and f' Lesson {links}'}</li>"
+    facts = "".join(
+        f"<div>{markup.text(label)}: {markup.code(value)}</div>" for label, value in found.facts
+    )
+    sections = {
+        "What it means": markup.prose(found.means) + facts,
+        "Possible causes" if len(found.causes) > 1 else "Usual cause": f"<ul>{causes}</ul>",
+        "What to check": markup.prose(found.check),
+    }
+    body = "".join(f"<dt>{name}</dt><dd>{html}</dd>" for name, html in sections.items())
+    source = f"{markup.text(found.library)}: {'' if found.is_quoted else 'a message such as'}"
+    return (
+        f"<article><small>{source.removesuffix(': ')}</small>"
+        f"<pre>{markup.text(found.message)}</pre><dl>{body}</dl></article>"
+    )

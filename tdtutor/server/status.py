@@ -13,11 +13,11 @@ from tdtutor.course.progress import PROGRESS
 from tdtutor.course.strength import strengths
 from tdtutor.course.workspace import PRIVATE, Workspace
 from tdtutor.errors import UserError
+from tdtutor.lesson.drills.catalogue import has_drills
+from tdtutor.lesson.drills.notebook import PRACTICE
 from tdtutor.lesson.start_page import overview_of
 from tdtutor.server.bookmarks import Bookmarks, bookmarks_file
 from tdtutor.server.panel import Panel, trouble_html
-
-PRACTICE = "practice"
 
 
 def delivered_course(workspace: Workspace) -> Course:
@@ -77,7 +77,7 @@ class StatusReader:
             overview,
             bookmarks,
             outdated,
-            has_drills=any((folder / "drills").glob("*.py")),
+            has_drills=has_drills(course),
             drills=[path.relative_to(folder).as_posix() for path in drills],
             strengths=list(strengths(workspace.log().events).values()),
         )

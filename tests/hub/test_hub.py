@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 from support.hub_site import Visitor, hub_command, processes_of, running_hub, throwaway_site
-from support.lab import Lab, browser_path, free_port, open_browser, wait_until
+from support.lab import PANEL, Lab, browser_path, free_port, open_browser, wait_until
 
 from tdtutor.course.manifest import builtin_folder, load_course
 from tdtutor.errors import UserError
@@ -64,6 +64,17 @@ def solve_in_browser(browser, address, name, password, lesson):
     lab.command("notebook:run-all-cells")
     answer = f"{definition.solution_source}\ntask.check({definition.solution.__name__})"
     lab.rewrite_and_run("task.check", answer).get_by_text("✓ Solved").wait_for()
+    page.locator("#tdtutor-course").get_by_text("min · solved").wait_for()
+    assert "Jupyter news" not in page.inner_text("body")
+
+    lab.command("terminal:create-new")
+    page.locator(".jp-Terminal .xterm-screen").click()
+    page.keyboard.type(f"cd /; tdtutor reset {lesson.id}\n")
+    page.get_by_role("button", name="Open my copy").click()
+    page.wait_for_function(
+        f"{PANEL}.context?.path.startsWith('backups/') && {PANEL}.context.isReady"
+    )
+    assert answer in lab.sources()
     page.close()
 
 
@@ -107,6 +118,8 @@ def test_only_learners_get_in_and_only_to_their_own_work(site, team_course):
         assert one.get(f"{one.server}/lab").status_code == 200
         assert two.get(f"{one.server}/lab").status_code == 403
         assert anonymous.get(f"{one.server}/api/contents").status_code == 403
+        assert anonymous.get(f"{one.server}/tdtutor/status").status_code == 403
+        assert two.get(f"{one.server}/tdtutor/status").status_code == 403
         assert anonymous.get(f"{address}/hub/api/users").status_code == 403
         assert anonymous.get(f"{one.server}/lab").url.startswith(f"{address}/hub/login")
 
@@ -154,6 +167,7 @@ def test_a_later_login_refreshes_the_workspace_and_keeps_edits(site, team_course
         visitor.enter(password)
         assert text_of(START).endswith("Revised.")
         assert text_of(LESSON).endswith("My note.")
+        assert visitor.api("GET", "../tdtutor/status")["notebooks"][LESSON]["isOutdated"]
         visitor.log_out()
 
         (team_course.folder / LESSON).write_text("half saved")

@@ -59,7 +59,7 @@ def answers(url):
 
 
 @contextmanager
-def serve(folder, *start_args, lab_args=()):
+def serve(folder, *start_args, base_url="", lab_args=()):
     """Yields the address and the token. The workspace is `folder / "workspace"`."""
     port, token = free_port(), secrets.token_hex(16)
     private = ("CONFIG_DIR", "DATA_DIR", "RUNTIME_DIR", "LAB_SETTINGS_DIR", "LAB_WORKSPACES_DIR")
@@ -70,14 +70,14 @@ def serve(folder, *start_args, lab_args=()):
         *(*start_args, "--", "--no-browser", f"--port={port}", "--expose-app-in-browser"),
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
         "--LabApp.extension_manager=readonly",
-        *lab_args,
+        *(f"--ServerApp.base_url={base_url}/", *lab_args),
     ]
     with (folder / "lab.log").open("w") as log:
         server = subprocess.Popen(
             command, env=environment | {"JUPYTER_TOKEN": token}, stdout=log, stderr=log
         )
     try:
-        address = f"http://localhost:{port}"
+        address = f"http://localhost:{port}{base_url}"
         wait_until(lambda: server.poll() is not None or answers(f"{address}/api"))
         assert server.poll() is None, (folder / "lab.log").read_text()
         yield address, token
@@ -133,8 +133,22 @@ class Lab:
         cell = self.cell(text)
         script = f"source => {PANEL}.content.activeCell.model.sharedModel.setSource(source)"
         self.page.evaluate(script, source)
-        self.page.evaluate("() => { window.jupyterapp.commands.execute('notebook:run-cell') }")
+        self.start("notebook:run-cell")
         return cell
+
+    def start(self, name):
+        """Run a command without waiting for it, as when it opens a dialog."""
+        self.page.evaluate("name => { window.jupyterapp.commands.execute(name) }", name)
+
+    def sources(self):
+        script = f"{PANEL}.content.widgets.map(({{model}}) => model.sharedModel.getSource())"
+        return self.page.evaluate(script)
+
+    def shown_cells(self):
+        return self.notebook().locator(".jp-Cell:visible").count()
+
+    def bar(self):
+        return self.notebook().locator(".tdtutor-bar")
 
     def shut_down_kernel(self):
         self.page.evaluate(f"() => {PANEL}.sessionContext.shutdown()")

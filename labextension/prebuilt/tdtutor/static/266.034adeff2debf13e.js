@@ -117,6 +117,36 @@ button.jp-mod-styled.tdtutor-button:focus-visible,
   text-align: left;
   vertical-align: top;
 }
+
+.tdtutor-results article {
+  margin-top: 16px;
+  padding: 8px 14px;
+  border: var(--jp-border-width) solid var(--jp-border-color2);
+  border-left: 4px solid var(--jp-brand-color1);
+}
+
+.tdtutor-results article > small {
+  color: var(--jp-content-font-color2);
+}
+
+.tdtutor-results article > pre {
+  margin: 0;
+  font: 600 var(--jp-code-font-size) / 1.4 var(--jp-code-font-family);
+  white-space: pre-wrap;
+}
+
+.tdtutor-results :is(dl, dd, ul) {
+  margin: 0;
+}
+
+.tdtutor-results dt {
+  margin-top: 10px;
+  font-weight: 600;
+}
+
+.tdtutor-results ul {
+  padding-left: 20px;
+}
 `,""]),r.d(o,{},{A:d})},646(t,o,r){var e=r(601),n=r.n(e),a=r(314),d=r.n(a),i=r(426),p=r(724),l=r(984),u=r(838),c=d()(n());c.i(i.A),c.i(p.A),c.i(l.A),c.i(u.A),c.push([t.id,`
 `,""]),r.d(o,{},{A:c})},984(t,o,r){var e=r(601),n=r.n(e),a=r(314),d=(r.n(a))()(n());d.push([t.id,`.tdtutor-bar:not(.lm-mod-hidden) {
   display: flex;

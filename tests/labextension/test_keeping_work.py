@@ -1,0 +1,105 @@
+"""Reset, update, the terminal and the field guide, in real JupyterLab."""
+
+from support.editing import rewrite_cell, rewrite_file
+from support.lab import PANEL, wait_until
+
+LESSONS = ["button", "terminal", "reloaded", "updated", "refreshed"]
+
+
+def type_unsaved(lab, name, text):
+    lab.open(name)
+    lab.notebook().get_by_text("six = 6").click()
+    lab.page.keyboard.press("End")
+    lab.page.keyboard.type(f"  # {text}")
+    assert lab.page.evaluate(f"{PANEL}.context.model.dirty")
+
+
+def wait_until_gone(lab, text):
+    wait_until(lambda: (sources := lab.sources()) and text not in "".join(sources))
+
+
+def backups_with(site, text):
+    return [path for path in site.workspace.glob("backups/*.ipynb") if text in path.read_text()]
+
+
+def test_reset_saves_backs_up_replaces_and_reloads(site, lab):
+    type_unsaved(lab, "button.ipynb", "my idea")
+    lab.notebook().get_by_role("button", name="Skip and go on").click()
+    lab.bar().get_by_role("button", name="Reset…").click()
+    lab.page.get_by_role("dialog").get_by_role("button", name="Reset").click()
+    wait_until_gone(lab, "my idea")
+    wait_until(lambda: lab.shown_cells() == 3)
+    [backup] = backups_with(site, "my idea")
+
+    lab.page.get_by_role("button", name="Open my copy").click()
+    lab.wait_for(f"backups/{backup.name}")
+    figure = lab.notebook().get_by_alt_text("A figure")
+    wait_until(lambda: figure.evaluate("image => image.naturalWidth") == 40)
+    wait_until(lambda: lab.shown_cells() == 10)
+
+
+def test_reset_typed_in_the_terminal_keeps_unsaved_edits(site, lab):
+    type_unsaved(lab, "terminal.ipynb", "not saved yet")
+    lab.command("terminal:create-new")
+    lab.page.locator(".jp-Terminal .xterm-screen").click()
+    lab.page.keyboard.type("pwd > began; cd /; tdtutor reset terminal\n")
+    wait_until(lambda: backups_with(site, "not saved yet"))
+    assert (site.workspace / "began").read_text().strip() == str(site.workspace)
+    lab.open("terminal.ipynb")
+    wait_until_gone(lab, "not saved yet")
+
+
+def test_a_reload_straight_after_a_reset_keeps_them_too(site, lab, cli):
+    type_unsaved(lab, "reloaded.ipynb", "in a hurry")
+    held = []
+    lab.page.route("**/tdtutor/status*", lambda route: held.append(route))
+    wait_until(lambda: lab.page.evaluate("true") and held)  # the panel hears nothing from now on
+    lab.page.route("**/tdtutor/status*", lambda route: route.continue_())
+    assert cli("reset", "reloaded", "--workspace", site.workspace)[0] == 0
+    lab.start("docmanager:reload")
+    lab.page.get_by_role("dialog").get_by_role("button", name="Reload").click()
+    wait_until_gone(lab, "in a hurry")
+    held[0].continue_()
+    lab.page.unroute("**/tdtutor/status*")
+    assert backups_with(site, "in a hurry")
+
+
+def test_a_newer_lesson_says_so_and_updates_with_its_check(site, lab):
+    type_unsaved(lab, "updated.ipynb", "on the old text")
+    rewrite_file(site.course / "exercises" / "updated.py", "answer(3) == 6", "answer(4) == 8")
+    rewrite_cell(site.course / "updated.ipynb", "A figure", "A better figure")
+    lab.bar().get_by_text("newer version").wait_for()
+    lab.page.get_by_role("button", name="About updated 13 min · newer version").wait_for()
+    lab.bar().get_by_role("button", name="Update…").click()
+    lab.page.get_by_role("dialog").get_by_role("button", name="Update").click()
+    lab.notebook().get_by_alt_text("A better figure").wait_for()
+    lab.bar().get_by_role("button", name="Reset…").wait_for()
+    assert "answer(4)" in (site.workspace / "exercises" / "updated.py").read_text()
+    assert backups_with(site, "on the old text")
+
+
+def test_an_open_lesson_follows_start_with_no_needless_backup(site, lab, cli):
+    lab.open("refreshed.ipynb")
+    rewrite_cell(site.course / "refreshed.ipynb", "A figure", "A new figure")
+    assert "Refreshed" in cli("start", "--prepare-only", "--workspace", site.workspace)[1]
+    lab.notebook().get_by_alt_text("A new figure").wait_for()
+    assert not backups_with(site, "About refreshed")
+
+
+def test_the_guide_is_searched_with_ctrl_f_and_links_to_lessons(lab):
+    lab.open("guide.ipynb")
+    lab.notebook().locator("th").click()
+    lab.page.keyboard.press("Control+f")
+    guide = lab.page.locator("#tdtutor-guide")
+    guide.get_by_text("All that the lessons cover").wait_for()
+    lab.page.keyboard.insert_text(
+        'Traceback (most recent call last):\n  File "a.py", line 1, in <module>\n'
+        "ValueError: the terminal feed has 12 gaps"
+    )
+    wait_until(lambda: guide.locator("td").count() == 4)
+    assert "A <sensor> of terminal slept" in guide.inner_text()
+    guide.get_by_role("textbox").fill("mat1 and mat2 shapes cannot be multiplied (4x3 and 5x2)")
+    guide.get_by_text("What it means").wait_for()
+    guide.get_by_role("textbox").fill("terminal readings drifting")
+    guide.get_by_role("button", name="2. About terminal").click()
+    lab.page.wait_for_function(f"{PANEL}.context?.path === 'terminal.ipynb'")
