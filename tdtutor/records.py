@@ -1,5 +1,6 @@
 """Plain descriptions of data and of what is wrong with it. None keeps a tensor or a frame."""
 
+import os
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -91,6 +92,11 @@ class LessonLink:
     path: str = ""
 
 
+def _rank() -> int | None:
+    rank = os.environ.get("RANK", "")
+    return int(rank) if rank.isdecimal() and "WORLD_SIZE" in os.environ else None
+
+
 @dataclass(frozen=True, slots=True)
 class Finding:
     """What went wrong and what to do. `cause` and `fix` may put code in `backticks`."""
@@ -109,6 +115,7 @@ class Finding:
     origin: SourceLine | None = None  # the line most likely at fault
     trail: tuple[SourceLine, ...] = ()  # up to four that carried the fault, the likeliest first
     link: LessonLink | None = None
+    rank: int | None = field(default_factory=_rank)  # of the process, under torchrun
 
 
 def as_key(path: KeyPath) -> str | KeyPath | None:
