@@ -47,7 +47,8 @@ def run(
         outcome,
         printed=transcript.text(),
         figures=tuple(_take_figure(number) for number in sorted(_open_figures() - figures_before)),
-        shapes=shapes.by_line(),
+        # A tool such as check_batch calls the variant again on pieces that the user never made.
+        shapes=shapes.by_line(first_runs_only=bool(outcome.display)),
     )
 
 

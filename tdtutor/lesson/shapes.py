@@ -34,11 +34,9 @@ class SourceShapes:
         self._steps: defaultdict[ast.stmt, list[str]] = defaultdict(list)  # of its present run
         self._notes: defaultdict[int, list[str]] = defaultdict(list)  # by the index of a line
 
-    def by_line(self) -> tuple[tuple[int, str], ...]:
-        return tuple(
-            (at, ", then ".join(notes[:MOST_SHOWN]) + " …" * (len(notes) > MOST_SHOWN))
-            for at, notes in sorted(self._notes.items())
-        )
+    def by_line(self, first_runs_only: bool) -> tuple[tuple[int, str], ...]:
+        lines = sorted(self._notes.items())
+        return tuple((at, notes[0] if first_runs_only else _runs(notes)) for at, notes in lines)
 
     @contextmanager
     def traced(self) -> Iterator[None]:
@@ -110,6 +108,10 @@ class SourceShapes:
                 notes = self._notes[statement.lineno - 1]
                 notes[MOST_SHOWN - 1 :] = [RAISES]
                 return
+
+
+def _runs(notes: list[str]) -> str:
+    return ", then ".join(notes[:MOST_SHOWN]) + " …" * (len(notes) > MOST_SHOWN)
 
 
 def _statements_by_line(source: Source) -> dict[int, ast.stmt]:

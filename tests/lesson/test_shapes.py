@@ -10,7 +10,7 @@ from bs4 import BeautifulSoup
 from support.panels import Panel
 from tensordict import TensorDict
 
-from tdtutor import compare, exercise, watch
+from tdtutor import check_batch, compare, exercise, watch
 
 
 def buggy(values, returns):
@@ -114,3 +114,11 @@ def test_a_driver_may_watch_for_itself():
 
     outcomes = compare(watching, {"buggy": buggy, "fixed": fixed}).outcomes()
     assert [each.status for each in outcomes.values()] == ["wrong", "ok"]
+
+
+def test_under_check_batch_a_line_shows_the_whole_batch_and_not_the_pieces():
+    def leaky(x):
+        return x.cumsum(0)
+
+    outcome = compare(lambda f: check_batch(f, torch.rand(4, 3)), {"a": leaky}).outcome("a")
+    assert (outcome.status, outcome.shapes) == ("wrong", ((1, "[4, 3]"),))
