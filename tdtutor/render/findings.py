@@ -130,6 +130,7 @@ def _facts(finding: Finding) -> str:
         "step": finding.step,
         "expected": finding.expected,
         "actual": finding.actual,
+        "rank": finding.rank,
     }
     known = {label: value for label, value in facts.items() if value is not None}
     # The cause names the entry too, and alone the number says nothing.
