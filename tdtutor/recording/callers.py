@@ -19,7 +19,13 @@ _TORCH = os.path.join(os.path.dirname(torch.__file__), "")
 _OURS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
 PLUMBING = frozenset(
     os.path.join(_TORCH, *name.split("/"))
-    for name in ("overrides.py", "_tensor.py", "functional.py", "nn/functional.py", "_jit_internal.py")
+    for name in (
+        "overrides.py",
+        "_tensor.py",
+        "functional.py",
+        "nn/functional.py",
+        "_jit_internal.py",
+    )
 )
 _TORCH_LIBRARIES = ("torch.distributions", "torch.utils.data")
 _GENERATED = re.compile(r"^<eval_with_key>|[\\/]torchinductor_[^\\/]*[\\/]")

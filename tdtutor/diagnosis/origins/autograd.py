@@ -25,6 +25,7 @@ from tdtutor.diagnosis.origins.sources import (
     feeders,
     line_of,
     statement_at,
+    tree_of,
     variables_in,
 )
 from tdtutor.recording.history import History, Step
@@ -141,6 +142,9 @@ def _carriers(user: Step, maker: Step) -> Iterator[Lead]:
     if reader is None:
         return
     found: list[tuple[ast.AST, int]] = [*feeders(reader, filename)]
+    calls = (node for node in ast.walk(tree_of(filename)) if isinstance(node, ast.Call))
+    callers = [node for node in calls if ast.unparse(node.func).endswith(maker.site.code.co_name)]
+    found += [(node, 1) for node in callers]
     for variable in variables_in(reader):
         found += [(each, 0) for each in assignments_to(variable, filename)]
         found += [(each, 0) for each in additions_to(variable, filename)]

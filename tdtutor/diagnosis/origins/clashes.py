@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from math import prod
 
@@ -41,7 +41,7 @@ class Side:
     """One tensor's part in a clash."""
 
     step: Step
-    aspect: str  # "size", "rank", "dtype" or "index"
+    aspect: str  # "size", "rank", "spare" (an axis of 1), "dtype" or "index"
     axis: int = 0
     wanted: frozenset[int] = frozenset()  # the sizes, or the ranks, that would have fitted
     share: float = 1.0  # how far the evidence so far points at this side
@@ -50,6 +50,11 @@ class Side:
     @property
     def size(self) -> int:
         return self.step.shape[self.axis]
+
+    @property
+    def is_misplaced(self) -> bool:
+        """The tensor has the wanted size, on another axis."""
+        return not self.is_odd_entry and not (self.wanted - {1}).isdisjoint(self.step.shape)
 
 
 def sides_of(crash: Crash, is_known: bool) -> list[Side]:
@@ -86,9 +91,9 @@ def _dtype_sides(operands: list[Step], name: str) -> list[Side]:
     index = operands[_INDEXING[name] :][:1] if name in _INDEXING else []
     if index and index[0].dtype not in ("int64", "bool"):
         return [Side(index[0], "dtype")]
-    sides = []
-    for step in {step.dtype: step for step in reversed(operands)}.values():
-        share = _ODDNESS.get(step.dtype, 0.9 if step not in index else 0.2)
+    sides, data = [], [step for step in operands if step not in index] or operands
+    for step in {step.dtype: step for step in reversed(data)}.values():
+        share = _ODDNESS.get(step.dtype, 0.9)
         sides.append(Side(step, "dtype", share=share * (0.5 if step.is_parameter else 1)))
     most = max(side.share for side in sides)
     return [Side(side.step, "dtype", share=side.share / most) for side in sides]
@@ -110,7 +115,7 @@ def _index_sides(crash: Crash, name: str) -> Iterator[Side]:
 def _known_sides(crash: Crash, name: str) -> Iterator[Side]:
     """For the functions whose rule for shapes is known here."""
     operands = crash.operands
-    if name in JOINS or (crash.suspects.is_ranked and not crash.call):
+    if name in JOINS or (not crash.call and len(crash.suspects.values) == len(operands) == 2):
         yield from _entry_sides(crash, name)
     elif name in _PRODUCTS and len(operands) > 1 and all(each.shape for each in operands[:2]):
         left, right = operands[:2]
@@ -119,13 +124,7 @@ def _known_sides(crash: Crash, name: str) -> Iterator[Side]:
             yield from _pair(left, len(left.shape) - 1, right, inner)
     elif name in BROADCASTING | LOSSES | {"broadcast_tensors", "copy", "expand_as"}:
         for left, right in combinations(operands[:4], 2):
-            ends = zip(_from_right(left.shape), _from_right(right.shape), strict=False)
-            clashes = [(i, j) for (i, a), (j, b) in ends if a != b and 1 not in (a, b)]
-            for i, j in clashes[:2]:
-                yield from _pair(left, i, right, j)
-            if len(left.shape) != len(right.shape) and left.shape and right.shape:
-                is_aligned_left = left.shape[0] == right.shape[0]
-                yield from _ranks(left, right, 1.0 if is_aligned_left or not clashes else 0.6)
+            yield from _broadcast_sides(left, right)
     elif name in RESHAPES and crash.says("invalid for input"):
         (step, *_), target = operands, (crash.quoted_shapes or [()])[0]
         spare = Counter(step.shape) - Counter(target)
@@ -135,8 +134,31 @@ def _known_sides(crash: Crash, name: str) -> Iterator[Side]:
                 yield Side(step, "size", axis, wanted, 0.8)
 
 
-def _from_right(shape: Shape) -> list[tuple[int, int]]:
-    return list(enumerate(shape))[::-1]
+def _broadcast_sides(left: Step, right: Step) -> Iterator[Side]:
+    long, short = sorted((left, right), key=lambda step: -len(step.shape))
+    gap, clashes = len(long.shape) - len(short.shape), _clashes(long.shape, short.shape)
+    # With one axis of 1 more or fewer they may line up, and then no size is wrong.
+    spare = [
+        axis
+        for axis, size in enumerate(long.shape)
+        if size == 1 and not _clashes(long.shape[:axis] + long.shape[axis + 1 :], short.shape)
+    ]
+    is_short_of_one = gap and any(
+        not _clashes(long.shape, (*short.shape[:axis], 1, *short.shape[axis:]))
+        for axis in range(1, len(short.shape) + 1)
+    )
+    for axis in clashes[:2]:
+        for side in _pair(long, axis + len(long.shape), short, axis + len(short.shape)):
+            yield replace(side, share=0.55 if gap and (spare or is_short_of_one) else 1.0)
+    if gap and short.shape:
+        yield from (Side(long, "spare", axis) for axis in spare[-1:])
+        yield from _ranks(long, short, 0.8 if spare else 1.0 if is_short_of_one else 0.6)
+
+
+def _clashes(left: Shape, right: Shape) -> list[int]:
+    """The axes, counted from the right, that do not broadcast."""
+    axes = range(-1, -1 - min(len(left), len(right)), -1)
+    return [at for at in axes if left[at] != right[at] and 1 not in (left[at], right[at])]
 
 
 def _pair(left: Step, i: int, right: Step, j: int) -> Iterator[Side]:
@@ -163,19 +185,19 @@ def _entry_sides(crash: Crash, name: str) -> Iterator[Side]:
 
     votes = Counter(map(layout, entries)).most_common()
     if len(votes) < 2:
-        yield from (Side(step, "rank", wanted=frozenset([1])) for step in entries[:1])
+        yield from (Side(e, "rank", wanted=frozenset([len(e.shape) + 1])) for e in entries[:1])
         return
     usual, odd = (next(e for e in entries if layout(e) == votes[at][0]) for at in (0, -1))
     is_clear = votes[0][1] > votes[-1][1]
     if not crash.call:
-        odd, usual, is_clear = entries[0], entries[1], True
+        odd, usual, is_clear = entries[0], entries[1], crash.suspects.is_ranked
     sides = list(_ranks(odd, usual)) if len(odd.shape) != len(usual.shape) else []
     for axis, (a, b) in enumerate(() if sides else zip(layout(odd), layout(usual), strict=True)):
         sides += _pair(odd, axis, usual, axis) if a != b else ()
     for side in sides:
         is_odd = side.step is odd
         share = 1.0 if is_odd or not is_clear else 0.5
-        yield Side(side.step, side.aspect, side.axis, side.wanted, share, is_odd and is_clear)
+        yield replace(side, share=share, is_odd_entry=is_odd and is_clear)
 
 
 def _quoted_sides(crash: Crash) -> Iterator[Side]:
@@ -192,7 +214,8 @@ def _quoted_sides(crash: Crash) -> Iterator[Side]:
     elif len(shapes) == 1:
         sizes.add(sum(shapes[0]))  # the sizes that `split` was given
     is_about_rank = crash.says(_ABOUT_RANK) and not crash.says("must match|shapes cannot")
-    if is_about_rank or len(ranks) > 1 or not sizes:
+    is_about_batch = crash.says("batch.size") and bool(sizes)  # Its rank is not a leaf's.
+    if is_about_rank or (len(ranks) > 1 and not is_about_batch) or not sizes:
         is_short = crash.says(r"out of range|too many indices|0-dim|zero-dim|not enough|has no dim")
         suspects = [each for each in quoted or operands if not each.is_parameter]
         for step in suspects[: 1 if is_short and crash.call else 3]:

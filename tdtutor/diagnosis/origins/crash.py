@@ -23,7 +23,10 @@ _MOST_VISITED = 2_000
 
 
 class Crash:
-    def __init__(self, error: BaseException, history: History, suspects: Suspects) -> None:
+    def __init__(
+        self, error: BaseException, history: History, suspects: Suspects, rule: str
+    ) -> None:
+        self.rule, self.family = rule, rule.partition("/")[0]  # of the finding so far
         self.error, self.history, self.suspects = error, history, suspects
         self.chain = _causes_of(error)
         self.call: Call | None = next(filter(None, map(failed_call, self.chain)), None)
@@ -78,6 +81,10 @@ class Crash:
     def is_direct(self) -> bool:
         """Whether the user's line itself makes the call that failed."""
         return all(frame.f_code.co_filename in PLUMBING for frame in self.library)
+
+    @property
+    def is_collating(self) -> bool:
+        return any(frame.f_code.co_name == "collate" for frame in self.library)
 
     def says(self, pattern: str) -> bool:
         return bool(re.search(pattern, self.message, re.IGNORECASE))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher
 
 from tdtutor.diagnosis.origins.crash import Crash
-from tdtutor.diagnosis.origins.leads import LIKELY, POSSIBLE, STRONG, Lead
+from tdtutor.diagnosis.origins.leads import LIKELY, POSSIBLE, STRONG, Lead, fed_by
 from tdtutor.diagnosis.origins.sources import enclosing, line_of, tree_of
 from tdtutor.records import Finding, KeyPath
 
@@ -37,7 +37,7 @@ def missing_key_leads(crash: Crash, key: KeyPath) -> Iterator[Lead]:
             yield Lead(line, LIKELY * 0.8, f"{{}} writes {name}, where it runs.")
         elif path == key:
             yield Lead(line, POSSIBLE * (0.9 if is_written else 1.4), f"{{}} asks for {name}.")
-        elif use == "write" and (likeness := _likeness(path, key)) > 0.65:
+        elif use == "write" and (likeness := _likeness(path, key)) > 0.7:
             weight = STRONG * likeness * (0.5 if is_written else 0.9)
             yield Lead(line, weight, f"{{}} writes {name}, and not {_spelling(key)}.")
 
@@ -48,15 +48,17 @@ def writer_leads(crash: Crash, key: KeyPath) -> Iterator[Lead]:
             yield Lead(line_of(filename, node), POSSIBLE * 0.85)
 
 
-def declaration_leads(crash: Crash) -> Iterator[Lead]:
+def declaration_leads(crash: Crash, weight: float) -> Iterator[Lead]:
     for filename in _files(crash):
         for node in ast.walk(tree_of(filename)):
             name = getattr(node, "attr", None) or getattr(node, "id", "")
             is_bound = isinstance(getattr(node, "ctx", None), ast.Store)
             if is_bound and name.endswith(("_spec", "_space")):
                 is_named = name.rpartition("_")[0].removeprefix("full_") in crash.message
-                weight = POSSIBLE * (0.9 if is_named or "observation" in name else 0.6)
-                yield Lead(line_of(filename, node), weight)
+                share = 1.0 if is_named or "observation" in name else 0.6
+                statement = enclosing(node, ast.stmt) or node
+                yield Lead(line_of(filename, statement), weight * share)
+                yield from fed_by(statement, filename, weight * share * 0.7)
 
 
 def _likeness(path: KeyPath, key: KeyPath) -> float:
@@ -84,7 +86,9 @@ def _mentions(crash: Crash) -> Iterator[tuple[str, ast.expr | ast.keyword, KeyPa
             if isinstance(node, ast.keyword) and node.arg and _callee(node) in _BUILDING:
                 yield filename, node, (node.arg,), "write"
             elif isinstance(node, ast.expr) and not _path_of(getattr(node, "parent", node)):
-                yield from ((filename, node, path, _use_of(node)) for path in [_path_of(node)] if path)
+                yield from (
+                    (filename, node, path, _use_of(node)) for path in [_path_of(node)] if path
+                )
 
 
 def _path_of(node: ast.AST) -> KeyPath:

@@ -5,10 +5,18 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import takewhile
 
-from tdtutor.diagnosis.origins.axes import axis_path, data_parents, grows, last_axis_birth, path_while
+from tdtutor.diagnosis.origins.axes import (
+    axis_path,
+    data_parents,
+    grows,
+    last_axis_birth,
+    path_while,
+)
 from tdtutor.diagnosis.origins.clashes import Side
 from tdtutor.diagnosis.origins.crash import Crash
+from tdtutor.diagnosis.origins.keys import declaration_leads
 from tdtutor.diagnosis.origins.leads import (
     LIKELY,
     POSSIBLE,
@@ -28,6 +36,8 @@ _RANDOM = ops.names("rand randn randint")
 _SPLITS = ops.names("split chunk tensor_split")
 _RESIZING = ops.REPEATS | ops.names("__getitem__ narrow pad cat diff")
 _MEASURES = re.compile(r"len\(|\.shape|\.size\(|\.batch_size")
+_ALONG_AN_AXIS = _SPLITS | ops.names("split_with_sizes unflatten gather index_select scatter")
+_STEPS_ENV = re.compile(r"\.(step|reset)\(")
 _NEW = ops.FACTORIES | ops.CONVERSIONS | {UNSEEN}
 _CHECK_AXIS = "Check which axis that call is meant to work on, given the shape that it received."
 
@@ -40,18 +50,22 @@ class Weigher:
             self._made_at[step.site, step.name].append(step)
 
     def leads(self) -> Iterator[Lead]:
-        follow = {"size": self._size, "rank": self._rank, "dtype": self._dtype, "index": _index}
+        follow = {"size": self._size, "rank": self._rank, "dtype": self._dtype}
+        follow |= {"index": _index, "spare": _spare_axis}
         for side in self._sides:
             yield from (lead.scaled(side.share) for lead in follow[side.aspect](side))
-        is_about_shape = any(side.aspect in ("size", "rank") for side in self._sides)
+        crash, is_about_shape = self._crash, self._sides[0].aspect not in ("dtype", "index")
+        operands = [side.step for side in self._sides] + (crash.operands[:4] if crash.call else [])
         # A shape in the message may be that of a tensor which lent it, as in `view(other.shape)`.
-        lenders = [step for step in self._crash.nearby if step.shape in self._crash.quoted_shapes]
-        for operand in dict.fromkeys([side.step for side in self._sides] + lenders[:2]):
+        operands += [step for step in crash.nearby if step.shape in crash.quoted_shapes][:2]
+        for operand in dict.fromkeys(operands):
             for step, distance in operand.ancestors():
                 if is_about_shape and (lead := _accident(step, operand)):
                     yield lead.scaled(0.99**distance)
                     for birth in map(last_axis_birth, step.parents):
-                        yield lead_at(birth, lead.weight * (0.7 if birth.shape[-1:] == (1,) else 0.6))
+                        yield lead_at(
+                            birth, lead.weight * (0.7 if birth.shape[-1:] == (1,) else 0.6)
+                        )
                 if not step.library and step.name != UNSEEN:
                     yield lead_at(step, WEAK * 0.9**distance * (1 if _reshapes(step) else 0.7))
         if self._crash.user_steps:
@@ -64,25 +78,44 @@ class Weigher:
         if crash.call and crash.call.name == "__getitem__":
             index = getattr(crash.expression, "slice", None)
             has_numbers = not isinstance(index, ast.Name)
+        has_numbers |= bool(re.search(r"batch_size ?=|TensorDict\(", crash.site.text))
         yield Lead(line, POSSIBLE * (1.1 if has_numbers else 0.9 if crash.is_direct else 0.6))
         yield from inputs_of(crash.site, WEAK)
-        for side in self._sides:
-            if side.aspect != "size":
-                continue
-            shape, size = side.step.shape, side.size
-            if has_numbers and not side.wanted.isdisjoint(shape) and crash.call:
+        sized = [side for side in self._sides if side.aspect == "size"]
+        if misplaced := next((side for side in sized if side.is_misplaced), None):
+            # No line on the way has made a wrong size, so this one may lack a step.
+            yield Lead(line, LIKELY * 0.9)
+            if crash.call and crash.call.name in _ALONG_AN_AXIS:
                 fact = (
-                    f"The size that `{crash.call.name}` needs is on another axis of {list(shape)}, "
-                    f"and it was applied to axis {side.axis}."
+                    f"The size that `{crash.call.name}` needs is on another axis of "
+                    f"{list(misplaced.step.shape)}, and it was applied to axis {misplaced.axis}."
                 )
-                yield Lead(line, LIKELY * 1.15, fact, _CHECK_AXIS, "axis/other-axis-fits")
-            is_alone = has_numbers and len(crash.operands) == 1 and self._has_changed(side)
-            if _is_batching(side) and (is_alone or (side.is_odd_entry and crash.is_direct)):
-                fact = f"The size {size} is that of a shorter batch, which {{}} does not allow for."
+                yield Lead(line, STRONG * 0.95, fact, _CHECK_AXIS, "axis/other-axis-fits")
+        for side in sized:
+            is_join = bool(crash.call and crash.call.name in ops.JOINS)
+            is_literal = has_numbers and all(each.size <= side.size for each in sized)
+            if self._is_batching(side) and (is_literal or (is_join and crash.is_direct)):
+                fact = f"The {side.size} is a shorter batch, which {{}} does not allow for."
                 yield Lead(line, STRONG * 1.05, fact, "", "last-batch/fixed-size")
+            elif side is sized[0] and is_join and self._is_ragged(side):
+                yield Lead(line, LIKELY * 1.1, "The lengths vary by nature, and {} needs one.")
         for depth, step in enumerate(reversed(crash.user_steps[-3:-1])):
             if step.tb_frame.f_code.co_filename == crash.site.filename:
                 yield Lead(source_line(step), WEAK * 0.8 ** (depth + 1))
+
+    def _is_batching(self, side: Side) -> bool:
+        """Whether this size is what was left over when data was cut into batches."""
+        if self._crash.family == "last-batch":
+            return all(side.size < size for size in side.wanted) and not side.is_misplaced
+        birth, axis = axis_path(side.step, side.axis)[-1]
+        if birth.name in _SPLITS:
+            return type(birth.options[0]) is int and birth.options[0] > side.size
+        is_collated = birth.library == "torch.utils.data" and birth.name in ("stack", "tensor")
+        return axis == 0 and (is_collated or (_is_clipped(birth, 0) and not side.is_odd_entry))
+
+    def _is_ragged(self, side: Side) -> bool:
+        sizes = {step.shape[side.axis :][:1] for step in self._crash.operands}
+        return len(sizes) > 2 and bool(self._crash.user_steps) and not self._crash.is_collating
 
     def _has_changed(self, side: Side) -> bool:
         """Whether the failing call has worked before, and never with this size here."""
@@ -92,18 +125,22 @@ class Weigher:
 
     def _size(self, side: Side) -> Iterator[Lead]:
         path = axis_path(side.step, side.axis)
-        leads = [*_rearrangements(path, side), *self._size_birth(*path[-1], side.wanted)]
-        leads += self._missed_resizings(path, side)
-        if not side.wanted.isdisjoint(side.step.shape):  # right sizes, on the wrong axes
-            leads += (lead.scaled(0.8) for lead in self._rank(replace(side, wanted=frozenset())))
+        births = list(self._size_birth(*path[-1], side.wanted))
+        leads = list(_rearrangements(path, side))
+        if side.is_misplaced:
+            leads += (replace(lead.scaled(0.6), fact="", advice="") for lead in births)
+            leads += (lead.scaled(0.75) for lead in self._rank(replace(side, wanted=frozenset())))
+            yield from leads
+            return
+        leads += [*births, *self._missed_resizings(path, side)]
         others = [s for s in self._sides if s.aspect == "size" and s.size in side.wanted]
         # Of two sizes that agreed until now, a batch's may change. The other one should follow.
-        is_stale = any(_is_batching(other) or self._has_changed(other) for other in others)
-        is_stale &= not (side.is_odd_entry or _is_batching(side) or self._has_changed(side))
+        is_stale = any(self._is_batching(other) or self._has_changed(other) for other in others)
+        is_stale &= not (side.is_odd_entry or self._is_batching(side) or self._has_changed(side))
         is_weight = any(step.is_parameter for step, _ in path)
         if is_stale and not is_weight and not any(other.is_odd_entry for other in others):
             birth = path[-1][0]
-            if birth.is_direct and any(_is_batching(other) for other in others):
+            if birth.is_direct and any(self._is_batching(other) for other in others):
                 fact = (
                     f"The {side.size} comes from {{}}, where `{birth.name}` made "
                     f"{list(birth.shape)}. The batch has {others[0].size} this time."
@@ -154,7 +191,9 @@ class Weigher:
                     factor *= 1 if fits or not wanted else 0.7
                     yield from (lead.scaled(factor) for lead in earlier)
 
-    def _borrowed(self, step: Step, size: int, wanted: frozenset[int], depth: int) -> Iterator[Lead]:
+    def _borrowed(
+        self, step: Step, size: int, wanted: frozenset[int], depth: int
+    ) -> Iterator[Lead]:
         """Where a line takes a size from another tensor, as `zeros(len(x))` does."""
         if depth > 2 or not step.is_direct or not _MEASURES.search(step.site.text):
             return
@@ -168,12 +207,14 @@ class Weigher:
 
     def _missed_resizings(self, path: list[tuple[Step, int]], side: Side) -> Iterator[Lead]:
         """A call that brought other sizes to the wanted one, and let this one through."""
-        for step, axis in path[:-1]:
+        for step, axis in path[:-1] if side.is_odd_entry else ():
             others = self._made_at[step.site, step.name] if step.is_direct else []
             for other in (each for each in others if len(each.shape) == len(step.shape)):
                 size = other.shape[axis]
                 if size in side.wanted and axis_path(other, axis)[-1][0] is other:
-                    fact = f"At {{}}, `{step.name}` brought other inputs to {size}, but not this one."
+                    fact = (
+                        f"At {{}}, `{step.name}` brought other inputs to {size}, but not this one."
+                    )
                     yield lead_at(step, STRONG * 0.9, fact)
                     break
 
@@ -181,6 +222,8 @@ class Weigher:
         """A tensor that was made from numbers, from numpy or by a library."""
         if step.supplier:
             yield from supplier_leads(step.supplier, weight, step.made)
+            if step.library != "torch.utils.data":
+                yield from declaration_leads(self._crash, weight * 0.9)
         if step.name == UNSEEN:
             yield from inputs_of(step.site, weight * 0.6)
         elif step.library:
@@ -188,10 +231,13 @@ class Weigher:
             yield lead_at(step, WEAK if is_loader else weight * 0.5, fact)
         else:
             # Random numbers stand in for data, whose shape is more often right than the code.
-            weight *= 0.85 if step.name in _RANDOM else 1
+            weight *= 0.8 if step.name in _RANDOM else 1
             yield lead_at(step, weight, fact)
             is_passed_on = step.name in ops.CONVERSIONS and self._varies(step)
-            yield from inputs_of(step.site, weight * (1.25 if is_passed_on else 0.8))
+            inputs = list(inputs_of(step.site, weight * (1.25 if is_passed_on else 0.8)))
+            yield from inputs
+            if step.name in ops.CONVERSIONS and any(_STEPS_ENV.search(e.line.text) for e in inputs):
+                yield from declaration_leads(self._crash, weight * 0.75)
 
     def _varies(self, step: Step) -> Step | None:
         """Another result of the same call, with another rank or dtype."""
@@ -267,7 +313,9 @@ def _rearrangements(path: list[tuple[Step, int]], side: Side) -> Iterator[Lead]:
             continue
         size = min(sizes)
         if step.name in ops.REDUCTIONS | ops.SELECTIONS and size not in step.shape:
-            if len(step.shape) < len(before) or step.name in ops.REDUCTIONS:
+            if step.name in ops.REDUCTIONS or (
+                len(step.shape) < len(before) and step.name != "unbind"
+            ):
                 fact = f"At {{}}, {_action(step)}: it removed the axis of {size}, and kept that of "
                 weight = STRONG if step.name in ops.REDUCTIONS else LIKELY
                 yield lead_at(step, weight, f"{fact}{side.size}.", _CHECK_AXIS, "axis/removed")
@@ -276,9 +324,17 @@ def _rearrangements(path: list[tuple[Step, int]], side: Side) -> Iterator[Lead]:
                 fact = f"At {{}}, {_action(step)}, which moved the axis of {size}."
                 advice = "Check the order of the axes there against what the failing call expects."
                 yield lead_at(step, STRONG * 0.9, fact, advice, "axis/moved")
-    stacked = (step for step, _ in path if step.name == "stack" and step.is_direct)
-    for step in stacked if not side.wanted.isdisjoint(side.step.shape) else ():
-        yield lead_at(step, LIKELY, f"At {{}}, {_action(step)}, which set the order of the axes.")
+    stacked = (step for step, _ in path if step.name in ("stack", "pad_sequence"))
+    for step in (each for each in stacked if side.is_misplaced and not each.library):
+        # A stack along the first axis is the usual one.
+        weight = LIKELY * (0.8 if step.name == "stack" and not any(step.options) else 1.05)
+        if (
+            step.name == "stack"
+            and not side.wanted.isdisjoint(step.shape[:2])
+            and side.size in step.shape[:2]
+        ):
+            weight = LIKELY * 1.05
+        yield lead_at(step, weight, f"At {{}}, {_action(step)}, which set the order of the axes.")
 
 
 def _accident(step: Step, operand: Step) -> Lead | None:
@@ -299,7 +355,7 @@ def _accident(step: Step, operand: Step) -> Lead | None:
             return None
         is_still_there = operand.shape.count(twice[0]) > 1 or twice[0] ** 2 in operand.shape
         is_unmeant = grows(shapes[0], shapes[1]) and step.mark is None
-        if is_still_there or is_unmeant:
+        if is_unmeant or (is_still_there and not _is_pairwise(step)):
             fact = (
                 f"At {{}}, {list(shapes[0])} met {list(shapes[1])} and they broadcast to "
                 f"{list(step.shape)}, which pairs each row with every row."
@@ -310,15 +366,17 @@ def _accident(step: Step, operand: Step) -> Lead | None:
     return None
 
 
-def _is_batching(side: Side) -> bool:
-    """Whether this size is what was left over when data was cut into batches."""
-    birth, axis = axis_path(side.step, side.axis)[-1]
-    if birth.name in _SPLITS:
-        return birth.options[:1] > (side.size,) if type(birth.options[0]) is int else False
-    return axis == 0 and (
-        (birth.library == "torch.utils.data" and birth.name in ("stack", "tensor"))
-        or _is_clipped(birth, 0)
-    )
+def _is_pairwise(step: Step) -> bool:
+    return any(last_axis_birth(parent).name == "arange" for parent in step.parents)
+
+
+def _spare_axis(side: Side) -> Iterator[Lead]:
+    """Where an axis of 1 came from, without which the two would have lined up."""
+    path = [step for step, _ in axis_path(side.step, side.axis)]
+    own = list(takewhile(lambda step: not step.is_parameter and step.name != UNSEEN, path))
+    for at, step in enumerate([step for step in own if not step.library][::-1][:2]):
+        fact = f"At {{}}, {_action(step)}. Without that axis of 1, the two would line up."
+        yield lead_at(step, LIKELY * (0.7 if at or step.name in _NEW else 1.05), "" if at else fact)
 
 
 def _is_clipped(step: Step, axis: int) -> bool:

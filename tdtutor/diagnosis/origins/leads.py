@@ -11,13 +11,14 @@ from tdtutor.diagnosis.origins.sources import (
     line_of,
     returns_of,
     statement_at,
+    variables_in,
 )
 from tdtutor.recording.history import Site, Step, Supplier
 from tdtutor.records import Finding, SourceLine
 
 # Weights of evidence. Only their order and their ratios matter.
 PROVEN, STRONG, LIKELY, POSSIBLE, WEAK = 10.0, 8.0, 6.0, 4.0, 1.5
-_CLOSE = 0.8  # of the best weight: such a line is named as a second candidate
+_CLOSE = 0.78  # of the best weight: such a line is named as a second candidate
 _LONGEST_TRAIL = 4
 
 
@@ -73,11 +74,11 @@ def inputs_of(site: Site, weight: float) -> Iterator[Lead]:
         yield from fed_by(statement, site.filename, weight)
 
 
-def fed_by(node: ast.AST, filename: str, weight: float) -> Iterator[Lead]:
-    for statement, distance in feeders(node, filename):
+def fed_by(node: ast.AST, filename: str, weight: float, depth: int = 3) -> Iterator[Lead]:
+    for statement, distance in feeders(node, filename, depth):
         share = 0.7 if _hands_on(getattr(statement, "value", None)) else 1.0
-        # Of two assignments, one that calculates has more room for a mistake.
-        share *= 1.02 if any(isinstance(each, ast.BinOp) for each in ast.walk(statement)) else 1
+        # Of two assignments, the one that calculates more has more room for a mistake.
+        share *= 1 + min(len(variables_in(statement)), 10) / 500
         yield Lead(line_of(filename, statement), weight * share * 0.85**distance)
 
 
@@ -98,7 +99,8 @@ def supplier_leads(supplier: Supplier, weight: float, made: str = "") -> Iterato
             part, share = _field_of(value, supplier.field), weight * 0.85**at
             statement = enclosing(part, ast.stmt) or part
             yield Lead(line_of(code.co_filename, statement, made), share, fact)
-            yield from fed_by(part, code.co_filename, share * (1.2 if _hands_on(part) else 0.9))
+            inputs = fed_by(part, code.co_filename, share * (1.2 if _hands_on(part) else 0.9))
+            yield from (lead.scaled(0.9**at) for at, lead in enumerate(ranked(inputs)))
 
 
 def _field_of(value: ast.expr, field: str | int | None) -> ast.expr:

@@ -1,6 +1,7 @@
 """Choose the kind of search that an error calls for, and put its result into the findings."""
 
 import ast
+import re
 from dataclasses import replace
 
 from tdtutor.diagnosis.origins import keys, nans
@@ -14,6 +15,7 @@ from tdtutor.diagnosis.origins.leads import (
     Lead,
     along,
     fed_by,
+    lead_at,
     ranked,
     rival_of,
     supplier_leads,
@@ -29,7 +31,13 @@ _CHECK = (
     "Check which of these lines gives something other than you meant, and change that one. "
     "Reshaping at the failing line may only hide the cause."
 )
-_ABOUT_DATA = r"input array|dtype|shape|\bsize\b|broadcast|'(list|tuple|dict|numpy.ndarray)' object|be tensor"
+_ABOUT_DATA = (
+    r"input array|dtype|shape|\bsize\b|broadcast|'(list|tuple|dict|numpy.ndarray)' object|be tensor"
+)
+_NO_TENSOR = r"\b(list|tuple|dict|str)\b"
+_ABOUT_KEY = r"not found|NoneType|^\w+$"
+# These errors are about how the failing line itself is written.
+_AT_THE_LINE = ("api/missing", "api/retired", "api/stray", "version/", "lock/", "vector-info/read")
 _NUMPY = r"for axis \d|could not be broadcast|could not broadcast|reshape array|input array"
 _CAST = "Give it the right dtype where it starts, and not at the failing line."
 # A rule of one of these families knows more about the fix than a tensor's history does.
@@ -39,7 +47,7 @@ _SPECIFIC = ("spec", "sample", "rollout", "ragged", "storage", "vector-info", "k
 def traced(
     error: BaseException, history: History, findings: list[Finding], suspects: Suspects
 ) -> list[Finding]:
-    crash = Crash(error, history, suspects)
+    crash = Crash(error, history, suspects, findings[0].rule if findings else "")
     if not crash.stack:
         return findings
     line = crash.site.line() if crash.user_steps else None
@@ -47,8 +55,12 @@ def traced(
         return [replace(found, line=line)]
     key = keys.key_of(crash, findings)
     sides: list[Side] = []
-    if key and (suspects.aspect == "presence" or crash.says("not found|NoneType|^\\w+$")):
+    if crash.rule.startswith(_AT_THE_LINE):
+        return [replace(each, origin=line) for each in findings]
+    if key and (suspects.aspect == "presence" or crash.says(_ABOUT_KEY)):
         leads = [*keys.missing_key_leads(crash, key), Lead(crash.site.line(), POSSIBLE * 0.8)]
+    elif crash.rule == "api/reset-pair" or (suspects.aspect == "batch_size" and not suspects.sizes):
+        leads = _container_leads(crash)
     else:
         sides = sides_of(crash, is_known=bool(suspects.values))
         leads = list(Weigher(crash, sides).leads()) if sides else []
@@ -64,6 +76,22 @@ def traced(
     return [along(first, best), *findings[1:]]
 
 
+def _container_leads(crash: Crash) -> list[Lead]:
+    """A TensorDict's batch size and a tuple are made by no torch call, so the source must tell."""
+    leads = [Lead(crash.site.line(), LIKELY * (1.1 if crash.family == "storage" else 0.8))]
+    if crash.expression:
+        makers = r"\.reset\(" if crash.family == "api" else r"TensorDict\(|batch_size"
+        for lead in fed_by(crash.expression, crash.site.filename, LIKELY, depth=5):
+            is_maker = re.search(makers, lead.line.text)
+            leads.append(
+                replace(lead, weight=LIKELY * 0.9 + lead.weight / 10)
+                if is_maker
+                else lead.scaled(0.5)
+            )
+    leaves = crash.operands[:3]
+    return leads + [lead_at(step, POSSIBLE * 1.2) for step in leaves if step.library]
+
+
 def _framework_leads(crash: Crash, key: tuple[str, ...], is_last_resort: bool) -> list[Lead]:
     """The user's env, dataset or collator, when the error is raised after it has returned."""
     leads = list(keys.writer_leads(crash, key)) if crash.library else []
@@ -73,9 +101,9 @@ def _framework_leads(crash: Crash, key: tuple[str, ...], is_last_resort: bool) -
         weight = LIKELY if is_last_resort else POSSIBLE * 0.9
         leads += supplier_leads(Supplier(supplier.methods, field), weight)
     if supplier or crash.says("spec|space"):
-        leads += keys.declaration_leads(crash)
+        leads += keys.declaration_leads(crash, LIKELY * 0.85 if is_last_resort else POSSIBLE)
     if is_last_resort:
-        for step in crash.operands[:8]:
+        for step in crash.operands[:8] if crash.says(_NO_TENSOR) else ():
             births = (each.supplier for each, _ in step.ancestors() if each.supplier)
             for supplier in [*births][:1] if step.library else ():
                 leads += supplier_leads(supplier, LIKELY, step.made)
