@@ -102,11 +102,9 @@ class Write(NamedTuple):
     """An in-place write, and the version that it left the tensor at."""
 
     site: Site
-    name: str
     shape: Shape  # of the whole tensor, where a view was written
     version: int
-    address: int
-    is_update: bool  # made by an optimizer
+    address: int | None  # None for an optimizer's update
 
 
 class History:

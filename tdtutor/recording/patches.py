@@ -18,6 +18,13 @@ _from_numpy = torch.from_numpy
 _has_torch_function = torch.overrides.has_torch_function
 _swap_tensors = torch.utils.swap_tensors
 
+# These leave an argument out of the call that they hand to a mode.
+DROPPED = {
+    id(torch.nn.functional.l1_loss): "weight",
+    id(torch.chain_matmul): "out",
+    id(torch.Tensor.dim_order): "ambiguity_check",
+}
+
 
 class Patch:
     """An attribute that is replaced for as long as anyone, on any thread, needs it."""
@@ -64,12 +71,11 @@ def swap_tensors(first: torch.Tensor, second: torch.Tensor) -> None:
         _swap_tensors(first, second)
 
 
-def with_l1_weight(kwargs: dict[str, Any] | None) -> dict[str, Any] | None:
-    """`l1_loss` leaves its `weight` out of the call that it hands to a mode. This puts it back."""
-    frame = sys._getframe(2).f_back
-    if frame and frame.f_code is torch.nn.functional.l1_loss.__code__:
-        weight = frame.f_locals.get("weight")
-        return kwargs if weight is None else {**(kwargs or {}), "weight": weight}
+def with_dropped_keyword(function: Any, kwargs: dict[str, Any] | None) -> dict[str, Any] | None:
+    """Puts back the argument that one of the `DROPPED` left out, from that function's frame."""
+    frame, name = sys._getframe(2).f_back, DROPPED[id(function)]
+    if frame and frame.f_code is function.__code__ and name in frame.f_locals:
+        return {**(kwargs or {}), name: frame.f_locals[name]}
     return kwargs
 
 

@@ -27,11 +27,9 @@ _needs_grad = Tensor.requires_grad.__get__  # type: ignore[attr-defined]
 _nodes_so_far = torch._C._autograd._get_sequence_nr  # type: ignore[attr-defined]
 _is_compiling = torch.compiler.is_dynamo_compiling
 _is_tracing = torch._C._is_tracing
+_has_storage = torch._C._has_storage
 _Quiet = torch._C.DisableTorchFunction
 
-_PLAIN = (Tensor, torch.nn.Parameter)
-_ONLY_TENSORS = (Tensor,)
-_L1_LOSS = torch.nn.functional.l1_loss
 _PARAMETER_SOURCES = FACTORIES | COPIES | {"tensor"}
 _MOST_PARENTS = 12
 _MOST_REMEMBERED = 4_096
@@ -60,6 +58,7 @@ class Recorder(TorchFunctionMode):
         self.calls: Counter[str] = Counter()  # by library; "" is the user's code and torch's layers
         self.skipped: dict[str, str] = {}  # for each operation that could not be recorded, why
         self._operations: dict[object, Operation] = {}
+        self._tensor_types: set[tuple[type, ...]] = set()
         self._by_address: dict[int, Step] = {}
 
     def __enter__(self) -> Self:
@@ -85,18 +84,29 @@ class Recorder(TorchFunctionMode):
     ) -> Any:
         if _is_compiling():
             return func(*args, **(kwargs or {}))
-        if types and types != _ONLY_TENSORS and not all(issubclass(t, Tensor) for t in types):
-            return (
-                NotImplemented  # A TensorDict then takes the call, and its leaves come back here.
-            )
-        if func is _L1_LOSS:
-            kwargs = patches.with_l1_weight(kwargs)
+        if types and types not in self._tensor_types:
+            # A TensorDict then takes the call itself, and the calls on its leaves come back here.
+            if not all(issubclass(kind, Tensor) for kind in types):
+                return NotImplemented
+            self._tensor_types.add(types)
+        if id(func) in patches.DROPPED:
+            kwargs = patches.with_dropped_keyword(func, kwargs)
         result = func(*args, **kwargs) if kwargs else func(*args)
         try:
             operation = self._operations.get(func) or self._learn(func)
-            if not operation.is_query and not _is_tracing():
+            if operation.is_query:
+                return result
+            files = self.files
+            frame: Any = sys._getframe(1)
+            while (owner := files[frame.f_code.co_filename]) is LIBRARY:
+                if (frame := frame.f_back) is None:
+                    return result
+            if owner is USER and not _is_tracing():
                 with _Quiet():
-                    self._record(operation, func, args, kwargs, result)
+                    self._record(operation, func, args, kwargs, result, frame)
+            elif owner is OPTIMIZER and operation.is_in_place and type(args[0]) is not Tensor:
+                with _Quiet():
+                    self._log_update(args[0], frame)
         except Exception as error:  # An exotic tensor must not stop the user's code.
             self.skipped.setdefault(operation_of(func).name, type(error).__name__)
         return result
@@ -106,18 +116,10 @@ class Recorder(TorchFunctionMode):
             self._operations.clear()
         return self._operations.setdefault(func, operation_of(func))
 
-    def _record(self, operation: Operation, func: Any, args: Any, kwargs: Any, result: Any) -> None:
+    def _record(
+        self, operation: Operation, func: Any, args: Any, kwargs: Any, result: Any, frame: FrameType
+    ) -> None:
         """This runs for every call, so it is written for speed."""
-        files = self.files
-        frame: Any = sys._getframe(2)
-        while (owner := files[frame.f_code.co_filename]) is LIBRARY:
-            if (frame := frame.f_back) is None:
-                return
-        if owner is not USER:
-            if owner is OPTIMIZER and operation.is_in_place and type(args[0]) is not Tensor:
-                self._log_update(args[0], frame)
-            return
-
         name = operation.name
         made = args[0] if operation.is_in_place and args else result
         if issubclass(type(made), Tensor):
@@ -166,11 +168,11 @@ class Recorder(TorchFunctionMode):
             history.forget_dead()
 
         if operation.is_in_place:
-            self._log_write(step.site, name, outputs[0], is_update=False)
+            self._log_write(step.site, outputs[0])
         elif name in JOINS:
             if self.listener:
                 self.listener.on_join(step, inputs, frame)
-        elif name in _PARAMETER_SOURCES and has_address(tensor):
+        elif name in _PARAMETER_SOURCES and type(tensor) is Tensor and _has_storage(tensor):
             if len(self._by_address) > _MOST_REMEMBERED:
                 self._by_address.clear()
             self._by_address[tensor.data_ptr()] = step
@@ -231,11 +233,10 @@ class Recorder(TorchFunctionMode):
         self.history.tensors[id(tensor)] = ref(tensor), step
         return step
 
-    def _log_write(self, site: Site, name: str, tensor: Tensor, is_update: bool) -> None:
+    def _log_write(self, site: Site, tensor: Tensor) -> None:
         if has_address(tensor) and not tensor.is_inference():
             whole = tensor if tensor._base is None else tensor._base
-            write = Write(site, name, whole.shape, tensor._version, whole.data_ptr(), is_update)
-            self.history.writes.append(write)
+            self.history.writes.append(Write(site, whole.shape, tensor._version, whole.data_ptr()))
 
     def _log_update(self, target: Any, frame: Any) -> None:
         """Of all that an optimizer does, only its writes to parameters can matter later."""
@@ -243,7 +244,8 @@ class Recorder(TorchFunctionMode):
             frame = frame.f_back
         for tensor in (target if type(target) is list else [target]) if frame else ():
             if type(tensor) is torch.nn.Parameter:
-                self._log_write(self.history.site_of(frame), "step", tensor, is_update=True)
+                site = self.history.site_of(frame)
+                self.history.writes.append(Write(site, tensor.shape, tensor._version, None))
 
     def _log_backward(self, loss: Any, frame: FrameType) -> None:
         history = self.history
@@ -268,7 +270,7 @@ def _representatives(parents: list[Step]) -> list[Step]:
 
 
 def has_address(tensor: Tensor) -> bool:
-    return type(tensor) in _PLAIN and torch._C._has_storage(tensor) and nonfinite.is_plain(tensor)
+    return nonfinite.is_plain(tensor) and _has_storage(tensor)
 
 
 def _options(call: Call) -> tuple[Any, ...]:

@@ -65,7 +65,7 @@ class Aliases:
         sites = Counter(
             write.site
             for write in self._history.writes
-            if write.address == address and not write.is_update and write.shape == whole.shape
+            if write.address == address and write.shape == whole.shape
         )
         return next((site for site, count in sites.most_common(1) if count >= 2), None)
 

@@ -24,6 +24,8 @@ from tdtutor.render.findings import FindingList, Findings
 from tdtutor.render.plain import noun_for
 from tdtutor.render.view import View
 
+_READ = frozenset(("shape", "ndim", "dtype", "requires_grad", "numel", "data_ptr", "__len__"))
+
 
 class _Checks:
     """Listens to one recorder."""
@@ -35,7 +37,7 @@ class _Checks:
 
     def on_step(self, step: Step, call: Call, result: Tensor, frame: FrameType) -> None:
         event = Event(step, call, result, frame)
-        if not result.is_nested:
+        if all(map(_is_ordinary, (result, *event.tensors))):
             for checker in self._checkers:
                 checker.check(event)
 
@@ -124,6 +126,13 @@ class Watch(View):
 
     def html(self) -> str:
         return self._display().html()
+
+
+def _is_ordinary(tensor: Tensor) -> bool:
+    """False for a ragged tensor, and where asking for a shape would run a subclass's code."""
+    kind = type(tensor)
+    own = kind.__mro__[: kind.__mro__.index(Tensor)]
+    return all(_READ.isdisjoint(vars(each)) for each in own) and not tensor.is_nested
 
 
 def _has_compiled() -> bool:

@@ -67,7 +67,7 @@ def _overwritten(crash: Crash, shape: tuple[int, ...], now: int, saved: int) -> 
     place = where(write.site.line())
     leads = [Lead(w.site.line(str(list(w.shape))), PROVEN * 0.9**at) for at, w in enumerate(writes)]
     cause = f"The backward pass needs a {list(shape)} tensor as it was in the forward pass, but "
-    if write.is_update:
+    if write.address is None:
         cause += f"the optimizer step at {place} has changed that parameter since."
         fix = "Finish every `backward()` that uses a forward pass before stepping, or detach what "
         fix += "comes from before the step. `retain_graph=True` does not help."

@@ -46,6 +46,7 @@ class Side:
     wanted: frozenset[int] = frozenset()  # the sizes, or the ranks, that would have fitted
     share: float = 1.0  # how far the evidence so far points at this side
     is_odd_entry: bool = False  # among many that agree with each other
+    is_near: bool = False  # with one more axis of 1, it would broadcast
 
     @property
     def size(self) -> int:
@@ -152,7 +153,8 @@ def _broadcast_sides(left: Step, right: Step) -> Iterator[Side]:
             yield replace(side, share=0.55 if gap and (spare or is_short_of_one) else 1.0)
     if gap and short.shape:
         yield from (Side(long, "spare", axis) for axis in spare[-1:])
-        yield from _ranks(long, short, 0.8 if spare else 1.0 if is_short_of_one else 0.6)
+        for side in _ranks(long, short, 0.8 if spare else 1.0 if is_short_of_one else 0.6):
+            yield replace(side, is_near=bool(is_short_of_one) and side.step is short)
 
 
 def _clashes(left: Shape, right: Shape) -> list[int]:
@@ -196,7 +198,7 @@ def _entry_sides(crash: Crash, name: str) -> Iterator[Side]:
         sides += _pair(odd, axis, usual, axis) if a != b else ()
     for side in sides:
         is_odd = side.step is odd
-        share = 1.0 if is_odd or not is_clear else 0.5
+        share = 1.0 if is_odd or not is_clear else 0.7 if odd is entries[0] else 0.5
         yield replace(side, share=share, is_odd_entry=is_odd and is_clear)
 
 

@@ -81,6 +81,8 @@ class Weigher:
         has_numbers |= bool(re.search(r"batch_size ?=|TensorDict\(", crash.site.text))
         yield Lead(line, POSSIBLE * (1.1 if has_numbers else 0.9 if crash.is_direct else 0.6))
         yield from inputs_of(crash.site, WEAK)
+        if crash.is_direct and any(s.aspect == "rank" and s.is_near for s in self._sides):
+            yield Lead(line, LIKELY * 0.85)  # It may lack an `unsqueeze`.
         sized = [side for side in self._sides if side.aspect == "size"]
         if misplaced := next((side for side in sized if side.is_misplaced), None):
             # No line on the way has made a wrong size, so this one may lack a step.
@@ -249,6 +251,11 @@ class Weigher:
         step: Step | None = side.step
         lacks = max(side.wanted, default=len(side.step.shape)) - len(side.step.shape)
         decay = 1.0
+        if lacks < 0:
+            path = path_while(side.step, lambda each: each.shape == side.step.shape)
+            for each in [each for each in path if each.library == "torch.distributions"][:1]:
+                fact = f"At {{}}, a distribution gave {list(each.shape)}: one value for each entry."
+                yield lead_at(each, LIKELY * (1.2 if "log_prob" in each.site.text else 0.6), fact)
         while step and decay > 0.4:
             rank = len(step.shape)
             step = path_while(step, lambda each, rank=rank: len(each.shape) == rank)[-1]  # type: ignore[misc]
