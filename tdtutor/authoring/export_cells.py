@@ -20,7 +20,9 @@ from tdtutor.render import lessons, markup
 
 LIVE_ONLY = "live-only"
 
-_RUN_KEYS = re.compile(r"shift\s*[+-]\s*(enter|return)", re.IGNORECASE)
+_NEEDS_A_NOTEBOOK = re.compile(
+    r"shift\s*[+-]\s*(enter|return)|\bpress Hint\b|\.hint\(\)", re.IGNORECASE
+)
 
 
 class _MathRenderer(IPythonRenderer):
@@ -129,12 +131,14 @@ def _mathml(latex: str, display: str) -> str:
 
 
 def _drop_run_instructions(page: BeautifulSoup) -> None:
-    """A list item, or a paragraph's sentence, that says which keys run a cell."""
+    """A list item, or a paragraph's sentence, that says how to run a cell or ask for a hint."""
     for block in page.select(".text_cell :is(li, p):not(:has(li))"):
-        if not _RUN_KEYS.search(block.get_text()):
+        if not _NEEDS_A_NOTEBOOK.search(block.get_text()):
             continue
         sentences = re.split(r"(?<=[.!?])\s+", block.decode_contents())
-        kept = [part for part in sentences if not _RUN_KEYS.search(_parsed(part).get_text())]
+        kept = [
+            part for part in sentences if not _NEEDS_A_NOTEBOOK.search(_parsed(part).get_text())
+        ]
         if block.name == "p" and kept:
             block.replace_with(_parsed(f"<p>{' '.join(kept)}</p>"))
         else:

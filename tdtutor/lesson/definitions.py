@@ -41,7 +41,7 @@ def edited_version(definition: Any) -> Any | None:
     """What the definition's name means now, if that is a definition with other code."""
     if not (_is_definition(definition) and _is_top_level(definition)):
         return None
-    now = _namespace(definition).get(definition.__name__)
+    now: Any = _namespace(definition).get(definition.__name__)
     if now is definition or not _is_definition(now) or now.__qualname__ != definition.__qualname__:
         return None
     return now if fingerprint_of(now) != fingerprint_of(definition) else None

@@ -21,6 +21,7 @@ def test_the_built_in_course_reads_offline(cli, tmp_path):
         soup = page(path)
         assert not soup.select("script[src], link")
         assert "Shift+Enter" not in soup.text
+        assert "task.hint()" not in soup.text
         for target in [tag["src"] for tag in soup.find_all(src=True)]:
             assert target.startswith("data:") or (tmp_path / target).is_file()
         for target in [urlsplit(tag["href"]) for tag in soup.find_all(href=True)]:

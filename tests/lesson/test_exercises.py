@@ -1,10 +1,12 @@
+import io
 import json
+from contextlib import redirect_stdout
 
 import pytest
 from support.editing import cell_with
 from support.panels import Panel
 
-from tdtutor import exercise, overview, predict
+from tdtutor import compare, exercise, overview, predict
 from tdtutor.errors import UserError
 from tdtutor.lesson import exercises
 
@@ -162,3 +164,10 @@ def test_an_exercise_file_is_read_as_python_reads_it(task, workspace):
     path.write_bytes(source.encode("cp1251"))
     with pytest.raises(UserError, match="Save it as UTF-8"):
         exercise("first")
+
+
+def test_displays_print_to_a_cp1252_stream(task):
+    stream = io.TextIOWrapper(io.BytesIO(), encoding="cp1252", write_through=True)
+    with redirect_stdout(stream):
+        print(task.check(centre), task.check(task.reference), compare(abs, {"a": 1, "b": "x"}))
+    assert all(word in stream.buffer.getvalue() for word in (b"Not started", b"Solved", b"x error"))
