@@ -1,3 +1,5 @@
+import math
+
 import torch
 
 from tdtutor.checking import case, same, unchanged
@@ -13,9 +15,9 @@ HINTS = [
 ]
 
 DEBRIEF = (
-    "The mask was one place out, as in lesson 14's exercise. It counted the right number of "
-    "tokens, so no count would have shown it. But it left out each reply's first token, which was "
-    "never rewarded, and put a `PAD` in its place."
+    "The mask was one place out, as in lesson 14's exercise. It left out each reply's first "
+    "token, which was never rewarded. Where it could, it counted a `PAD` instead, so in most rows "
+    "even the number of tokens was right."
 )
 
 
@@ -51,10 +53,21 @@ def token_by_token(policy, prompt, reply):
     return total
 
 
+def same_everywhere(ids):
+    """Logits that give token 3 a log-chance of -1, END one of -2, and each other token -2.9."""
+    chances = torch.full((11,), (1 - math.exp(-1) - math.exp(-2)) / 9)
+    chances[3], chances[END] = math.exp(-1), math.exp(-2)
+    return chances.log().expand(*ids.shape, 11)
+
+
 def check(answer):
+    label = "a policy whose log-chances are always -1 for token 3, -2 for END (9), and else -2.9"
+    for reply in ([3, END], [3, END, PAD]):
+        prompts, replies = torch.tensor([[3, 8]]), torch.tensor([reply])
+        with case(label, prompts=prompts, replies=replies):
+            same(answer(same_everywhere, prompts, replies), torch.tensor([-3.0]))
+
     batches = {
-        "one reply, with no padding": ([[3, 8]], [[3, END]]),
-        "the same reply, padded": ([[3, 8]], [[3, END, PAD, PAD]]),
         "three replies: a whole one, an empty one, and one that was cut off": (
             [[PAD, 5, 0, 8], [PAD, PAD, 2, 8], [7, 1, 4, 8]],
             [[0, 5, END], [END, PAD, PAD], [1, 8, 4]],
