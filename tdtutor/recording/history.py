@@ -35,6 +35,7 @@ class Site:
     """One call in the user's code."""
 
     code: CodeType
+    instruction: int
     number: int
     text: str
 
@@ -156,7 +157,7 @@ class History:
                 linecache.checkcache(code.co_filename)
             number = frame.f_lineno or code.co_firstlineno
             text = linecache.getline(code.co_filename, number, frame.f_globals).strip()
-            self.sites[key] = Site(code, number, text)
+            self.sites[key] = Site(code, frame.f_lasti, number, text)
         return self.sites[key]
 
     def add(self, key: tuple[Any, ...], step: Step) -> Step:

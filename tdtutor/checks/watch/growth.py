@@ -26,7 +26,7 @@ class Growth:
     flat: tuple[int, ...]
     column_name: str | None
     flat_name: str | None
-    dtype: torch.dtype
+    dtypes: tuple[torch.dtype, ...]
     sides: tuple[Step, ...]  # what made the column, and the flat side
 
 
@@ -43,7 +43,8 @@ def growth_at(event: Event, pair: Pair) -> Growth:
     names = [event.name_of(tensor) for tensor in pair]
     if names[0] == names[1] or event.step.library:
         names = [None, None]
-    return Growth(event.step.site, shapes[0], shapes[1], names[0], names[1], pair[1].dtype, sides)
+    dtypes = tuple(tensor.dtype for tensor in pair)
+    return Growth(event.step.site, shapes[0], shapes[1], names[0], names[1], dtypes, sides)
 
 
 def is_grid(flat: torch.Tensor) -> bool:
@@ -99,7 +100,7 @@ def finding_of(growth: Growth, sequel: str = "") -> Finding:
         for name, shape in zip(names, (column, flat), strict=True)
     )
     squeeze = ".squeeze(-1)" * (len(column) - len(flat))
-    blank = torch.zeros((), dtype=growth.dtype, device="cpu")
+    blanks = [torch.zeros((), dtype=dtype, device="cpu") for dtype in growth.dtypes]
     births = [birth for birth in map(last_axis_birth, growth.sides) if birth.name != UNSEEN]
     return Finding(
         cause=f"{column_text[0].upper()}{column_text[1:]} meets {flat_text}, and they broadcast "
@@ -110,7 +111,7 @@ def finding_of(growth: Growth, sequel: str = "") -> Finding:
         expected=str(flat),
         actual=str(result),
         picture=lineup_of(
-            [blank.expand(flat), blank.expand(column)],
+            [blanks[1].expand(flat), blanks[0].expand(column)],
             labels=[growth.flat_name or "the flat side", growth.column_name or "the column"],
         ),
         rule="broadcast/column-against-flat",

@@ -16,8 +16,8 @@ _ABOUT_DTYPE = (
     r"|long ?tensor|bool(ean)? (tensor|mask)|must be (long|bool)|only implemented on integer"
 )
 _ABOUT_RANK = (
-    r"dimension out of range|too many indices|number of dim|\b\d-?d\b|\b0-dim|zero-dim"
-    r"|must be (a matrix|matrices)|dimensional|values to unpack|dimensions\b.*\b(got|but)|has no dim"
+    r"dimension out of range|too many indices|number of dim|\b\d-?d\b"
+    r"|\b0-dim|zero-dim|must be (a matrix|matrices)|dimensional|values to unpack|dimensions\b.*\b(got|but)|has no dim"
 )
 _ABOUT_INDEX = r"out of (range|bounds?)|class values must"
 _ABOUT_SIZE = r"size|shape|dimension|length|channel|elements|broadcast"

@@ -3,12 +3,11 @@
 import ast
 import re
 from functools import cached_property
-from itertools import islice
 from types import FrameType, TracebackType
 
 from torch import stack
 
-from tdtutor.diagnosis.origins.sources import statement_at, variables_in
+from tdtutor.diagnosis.origins.sources import expression_at, statement_at, variables_in
 from tdtutor.diagnosis.suspects import Suspects
 from tdtutor.layout.values import dtype_of, is_tensor, shape_of
 from tdtutor.layout.walking import Budget, walk
@@ -45,7 +44,8 @@ class Crash:
     @cached_property
     def site(self) -> Site:
         """The innermost line of the user's. A worker's traceback may have none."""
-        return Site(self._step.tb_frame.f_code, self._step.tb_lineno, source_line(self._step).text)
+        step = self._step
+        return Site(step.tb_frame.f_code, step.tb_lasti, step.tb_lineno, source_line(step).text)
 
     @property
     def _step(self) -> TracebackType:
@@ -57,18 +57,7 @@ class Crash:
 
     @cached_property
     def expression(self) -> ast.AST | None:
-        """What the user's line was evaluating, or else its whole statement."""
-        positions = self._step.tb_frame.f_code.co_positions()
-        span = next(islice(positions, max(self._step.tb_lasti, 0) // 2, None), None)
-        for node in ast.walk(self.statement) if self.statement else ():
-            if isinstance(node, ast.expr) and span == (
-                node.lineno,
-                node.end_lineno,
-                node.col_offset,
-                node.end_col_offset,
-            ):
-                return node
-        return self.statement
+        return expression_at(self.site)
 
     @cached_property
     def library(self) -> list[FrameType]:

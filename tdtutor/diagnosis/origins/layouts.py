@@ -28,6 +28,7 @@ from tdtutor.diagnosis.origins.leads import (
     lead_at,
     supplier_leads,
 )
+from tdtutor.diagnosis.origins.sources import expression_at
 from tdtutor.recording import operations as ops
 from tdtutor.recording.frames import source_line
 from tdtutor.recording.history import UNSEEN, Site, Step
@@ -235,7 +236,9 @@ class Weigher:
             # Random numbers stand in for data, whose shape is more often right than the code.
             weight *= 0.8 if step.name in _RANDOM else 1
             yield lead_at(step, weight, fact)
+            given = getattr(expression_at(step.site), "args", [None])[:1]
             is_passed_on = step.name in ops.CONVERSIONS and self._varies(step)
+            is_passed_on = is_passed_on and any(isinstance(each, ast.Name) for each in given)
             inputs = list(inputs_of(step.site, weight * (1.25 if is_passed_on else 0.8)))
             yield from inputs
             if step.name in ops.CONVERSIONS and any(_STEPS_ENV.search(e.line.text) for e in inputs):
@@ -319,18 +322,16 @@ def _rearrangements(path: list[tuple[Step, int]], side: Side) -> Iterator[Lead]:
         if not step.is_direct or not sizes or side.is_odd_entry:
             continue
         size = min(sizes)
-        if step.name in ops.REDUCTIONS | ops.SELECTIONS and size not in step.shape:
-            if step.name in ops.REDUCTIONS or (
-                len(step.shape) < len(before) and step.name != "unbind"
-            ):
-                fact = f"At {{}}, {_action(step)}: it removed the axis of {size}, and kept that of "
-                weight = STRONG if step.name in ops.REDUCTIONS else LIKELY
-                yield lead_at(step, weight, f"{fact}{side.size}.", _CHECK_AXIS, "axis/removed")
-        elif step.name in ops.REORDERINGS | ops.RESHAPES and size in step.shape:
-            if [s for s in before if s != 1] != [s for s in step.shape if s != 1]:
-                fact = f"At {{}}, {_action(step)}, which moved the axis of {size}."
-                advice = "Check the order of the axes there against what the failing call expects."
-                yield lead_at(step, STRONG * 0.9, fact, advice, "axis/moved")
+        is_indexed = step.name in ("__getitem__", "select") and len(step.shape) < len(before)
+        is_reordered = [s for s in before if s != 1] != [s for s in step.shape if s != 1]
+        if (step.name in ops.REDUCTIONS or is_indexed) and size not in step.shape:
+            fact = f"At {{}}, {_action(step)}: it removed the axis of {size}, and kept that of "
+            weight = LIKELY if is_indexed else STRONG
+            yield lead_at(step, weight, f"{fact}{side.size}.", _CHECK_AXIS, "axis/removed")
+        elif step.name in ops.REORDERINGS | ops.RESHAPES and size in step.shape and is_reordered:
+            fact = f"At {{}}, {_action(step)}, which moved the axis of {size}."
+            advice = "Check the order of the axes there against what the failing call expects."
+            yield lead_at(step, STRONG * 0.9, fact, advice, "axis/moved")
     stacked = (step for step, _ in path if step.name in ("stack", "pad_sequence"))
     for step in (each for each in stacked if side.is_misplaced and not each.library):
         # A stack along the first axis is the usual one.
@@ -356,9 +357,9 @@ def _accident(step: Step, operand: Step) -> Lead | None:
         weight = PROVEN * 0.9 if shapes[0].count(1) > 1 else STRONG * 0.9
         return lead_at(step, weight, fact, advice, "broadcast/squeezed-batch")
     if step.name in ops.BROADCASTING and step.is_direct and step.shape not in shapes:
-        shapes.sort(key=len, reverse=True)
+        shapes = [max(shapes, key=len), min(filter(None, shapes), key=len, default=())]
         twice = [size for size in step.shape if size > 1 and step.shape.count(size) > 1]
-        if len(shapes) < 2 or not twice or len(shapes[0]) == len(shapes[1]):
+        if not twice or len(shapes[0]) == len(shapes[1]):
             return None
         is_still_there = operand.shape.count(twice[0]) > 1 or twice[0] ** 2 in operand.shape
         is_unmeant = grows(shapes[0], shapes[1]) and step.mark is None

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 from tdtutor.diagnosis.origins.sources import (
     enclosing,
+    expression_at,
     feeders,
     function_of,
     line_of,
     returns_of,
-    statement_at,
     variables_in,
 )
 from tdtutor.recording.history import Site, Step, Supplier
@@ -70,8 +70,8 @@ def along(finding: Finding, leads: Iterable[Lead]) -> Finding:
 
 def inputs_of(site: Site, weight: float) -> Iterator[Lead]:
     """The lines that can have given a line the arrays, lists or numbers that it used."""
-    if statement := statement_at(*site.place):
-        yield from fed_by(statement, site.filename, weight)
+    if node := expression_at(site):
+        yield from fed_by(node, site.filename, weight)
 
 
 def fed_by(node: ast.AST, filename: str, weight: float, depth: int = 3) -> Iterator[Lead]:

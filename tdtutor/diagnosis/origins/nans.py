@@ -26,7 +26,7 @@ _WHY = {
     ("exp", INFINITE): "it overflowed",
 }
 _WHY_AFTER_INFINITY = {
-    "mul": "0 times infinity is NaN",
+    "mul": "it multiplied 0 by an infinity",
     "div": "infinity over infinity is NaN",
     **dict.fromkeys(("sub", "add"), "infinity minus infinity is NaN"),
 }
@@ -118,7 +118,7 @@ def finding_of(birth: Step, sequel: str = "") -> Finding:
 
 
 def _normalises(birth: Step) -> bool:
-    return birth.name in _NORMALISING or any(p.name in _NORMALISING for p in birth.parents)
+    return birth.name in _NORMALISING or birth.parents[-1].name == "logsumexp"
 
 
 def _why(birth: Step, infinite: Step | None) -> str:

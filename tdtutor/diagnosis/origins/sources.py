@@ -4,12 +4,15 @@ import ast
 import linecache
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import islice
 from types import CodeType
 
 from tdtutor.recording.frames import line_at
+from tdtutor.recording.history import Site
 from tdtutor.records import SourceLine
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_SPAN = ("lineno", "end_lineno", "col_offset", "end_col_offset")
 _ADDERS = ("append", "appendleft", "extend", "insert", "add")
 _MOST_INPUTS, _MOST_FEEDERS = 12, 16
 
@@ -43,6 +46,17 @@ def statement_at(filename: str, number: int) -> ast.stmt | None:
         if isinstance(node, ast.stmt) and node.lineno <= number <= (node.end_lineno or 0):
             found = node
     return found
+
+
+def expression_at(site: Site) -> ast.AST | None:
+    """What the user's line was evaluating, or else its whole statement."""
+    span = next(islice(site.code.co_positions(), max(site.instruction, 0) // 2, None), None)
+    statement = statement_at(*site.place)
+    for node in ast.walk(statement) if statement else ():
+        is_read = isinstance(node, ast.expr) and not isinstance(getattr(node, "ctx", 0), ast.Store)
+        if is_read and span == tuple(getattr(node, name) for name in _SPAN):
+            return node
+    return statement
 
 
 def line_of(filename: str, node: ast.AST, note: str = "") -> SourceLine:
