@@ -18,7 +18,7 @@ AMONG = 5  # a finding's origin, and the four lines of its trail
 
 
 def tally(drill: Drill, catches: list[Catch]) -> dict[str, bool]:
-    by_tool = {catch.tool: catch for catch in catches}
+    by_tool = {catch.tool: catch for catch in reversed(catches)}
 
     def ranks_within(tool: str, places: int) -> bool:
         return tool in by_tool and by_tool[tool].rank in range(places)

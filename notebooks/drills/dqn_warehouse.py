@@ -103,7 +103,8 @@ def main(seed):
     network = nn.Sequential(nn.Linear(2, 24), nn.Tanh(), nn.Linear(24, len(MOVES)))
     target_network = copy.deepcopy(network)
     optimizer = torch.optim.Adam(network.parameters(), lr=0.02)
-    buffer = ReplayBuffer(storage=LazyTensorStorage(500), batch_size=BATCH_SIZE)
+    sampling = torch.Generator().manual_seed(seed)
+    buffer = ReplayBuffer(storage=LazyTensorStorage(500), batch_size=BATCH_SIZE, generator=sampling)
     buffer.add(demonstration())
     losses, start_values = [], []
     for number in range(14):

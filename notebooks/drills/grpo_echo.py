@@ -69,7 +69,8 @@ def main(seed):
     reference = copy.deepcopy(writer).requires_grad_(False)
     optimizer = torch.optim.Adam(writer.parameters(), lr=0.03)
     mean_rewards, divergences, lengths = [], [], []
-    for _ in range(24):
+    for step in range(24):
+        torch.manual_seed(1000 * seed + step)
         prompts = torch.randint(1, WORDS, (PROMPTS,))
         replies, mask = sample_replies(writer, prompts)
         rewards = score(prompts, replies, mask)

@@ -8,7 +8,7 @@ from torch import nn
 COURIERS = 16
 WINDOW = 16
 DOORS = 4
-WIDTH = 16
+WIDTH = 20
 
 
 def record_rounds(steps):

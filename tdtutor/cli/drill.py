@@ -26,7 +26,8 @@ def main(args: Namespace) -> int:
     if not workspace.exists:
         deliver(course, workspace)
         print(printable(f"Made a workspace for {course.title}."))
-    if args.seed is None and args.kind is None and not choosing.solved_kinds(course, workspace):
+    follows_lessons = args.seed is None and args.kind is None
+    if follows_lessons and not choosing.solved_kinds(course, workspace):
         print(
             "Drills follow the lessons that you solve. Until then, they come from the first ones."
         )

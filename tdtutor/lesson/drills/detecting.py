@@ -2,11 +2,10 @@
 
 import ast
 import inspect
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from types import FrameType
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
@@ -16,6 +15,9 @@ from tdtutor.lesson.drills import behaviour
 from tdtutor.lesson.drills.catalogue import Drill
 from tdtutor.lesson.drills.patterns import plays
 from tdtutor.records import Finding, SourceLine
+
+# check_batch's ways of describing a batch, and the role of the name that gives each.
+_DESCRIBED_BY = {"mask": "MASK", "ends": "DONE", "groups": "GROUP"}
 
 
 @dataclass(frozen=True)
@@ -30,24 +32,27 @@ class Catch:
 
     @property
     def is_on_target(self) -> bool:
-        return self.rank is not None or self.names_kind
+        """`diagnose` explains any error that it can, also one far from the bug."""
+        return self.rank is not None or self.names_kind or "diagnose" not in self.tool
 
 
 def catches(drill: Drill) -> list[Catch]:
     """The best first."""
-    tools: dict[str, tuple[str, Callable[[str], list[Finding]]]] = {
-        "diagnose": ("`diagnose()`", _diagnosed),
-        "watch": ("`watch(values=True)` around `main(0)`", lambda text: _watched(text)[0]),
-        "check_env": ("`check_env` on the env", _env_checked),
-    }
-    if drill.is_silent:
-        usage = f"`check_batch` on `{drill.bug.function}`"
-        tools["check_batch"] = (usage, lambda text: _batch_checked(text, drill.bug.function))
-    else:
+    function = drill.bug.function
+    trials: list[tuple[str, str, Callable[[str], list[Finding]]]] = [
+        ("watch", "`watch(values=True)` around `main(0)`", lambda source: _watched(source)[0]),
+        ("check_env", "`check_env` on the env", _env_checked),
+    ]
+    if not drill.is_silent:
         usage = "`diagnose()`, after `main(0)` fails inside `watch(values=True)`,"
-        tools["watch+diagnose"] = (usage, lambda text: _watched(text)[1])
+        trials.insert(0, ("diagnose", "`diagnose()`", _diagnosed))
+        trials.append(("watch+diagnose", usage, lambda source: _watched(source)[1]))
+    elif function != "main":
+        for option in ("", *_DESCRIBED_BY):
+            usage = f"`check_batch` on `{function}`" + (option and f", with `{option}=`,")
+            trials.append(("check_batch", usage, partial(_batch_checked, function, option)))
     found = []
-    for tool, (usage, findings_of) in tools.items():
+    for tool, usage, findings_of in trials:
         if findings := findings_of(drill.planted):
             anyway = {finding.rule for finding in findings_of(drill.source)}
             new = [_catch(tool, usage, each, drill) for each in findings if each.rule not in anyway]
@@ -55,7 +60,7 @@ def catches(drill: Drill) -> list[Catch]:
     return sorted(found, key=lambda each: (each.rank != 0, each.rank is None, not each.names_kind))
 
 
-def lines_of(finding: Finding) -> list[SourceLine]:
+def _lines_of(finding: Finding) -> list[SourceLine]:
     """The lines that a finding names, the likeliest first."""
     return [line for line in (finding.origin, *finding.trail, finding.line) if line]
 
@@ -67,7 +72,7 @@ def false_alarms(source: str) -> list[Finding]:
 def _catch(tool: str, usage: str, finding: Finding, drill: Drill) -> Catch:
     bug = drill.bug
     faulty = range(bug.line, bug.line + bug.planted.count("\n"))
-    rank = next((at for at, line in enumerate(lines_of(finding)) if line.number in faulty), None)
+    rank = next((at for at, line in enumerate(_lines_of(finding)) if line.number in faulty), None)
     return Catch(tool, usage, finding, rank, finding.rule.startswith(f"{bug.kind}/"))
 
 
@@ -76,6 +81,7 @@ def _diagnosed(source: str) -> list[Finding]:
     return list(tdtutor.diagnose(error).findings) if error else []
 
 
+@lru_cache(maxsize=16)
 def _watched(source: str) -> tuple[list[Finding], list[Finding]]:
     """What `watch` finds, and what `diagnose` then makes of an error."""
     main, seen = behaviour.load(source)["main"], tdtutor.watch(values=True)
@@ -92,46 +98,58 @@ def _env_checked(source: str) -> list[Finding]:
     for definition in ast.parse(source).body:
         match definition:
             case ast.ClassDef(name, [base, *_]) if "Env" in ast.unparse(base):
-                program, arguments = _first_call(source, f"{name}.__init__")
-                arguments.pop("self", None)
                 # A tool that cannot be used on this program has found nothing.
                 with behaviour.quiet(), suppress(Exception):
-                    return list(tdtutor.check_env(program[name](**arguments)).findings)
+                    _, calls = _calls_of(source, f"{name}.__init__")
+                    env, *arguments = calls[0].args
+                    fresh = type(env)(*arguments, **calls[0].kwargs)
+                    return list(tdtutor.check_env(fresh).findings)
     return []
 
 
-def _batch_checked(source: str, function: str) -> list[Finding]:
-    program, arguments = _first_call(source, function)
-    tensors = {name: each for name, each in arguments.items() if isinstance(each, torch.Tensor)}
-    owner, _, method = function.rpartition(".")
+def _batch_checked(name: str, option: str, source: str) -> list[Finding]:
+    """On the function's last full batch, since a model's first outputs may all be alike."""
     with behaviour.quiet(), suppress(Exception):
-        call = getattr(arguments.pop("self"), method) if owner else program[function]
-        options = {
-            option: tensor
-            for option, role in (("mask", "MASK"), ("ends", "DONE"))
-            for name, tensor in tensors.items()
-            if plays(role, name)
-        }
-        for name in inspect.unwrap(call).__code__.co_names:
-            if plays("GROUP", name) and tensors:
-                options["groups"] = torch.arange(max(map(len, tensors.values()))) // program[name]
-        return list(tdtutor.check_batch(call, *arguments.values(), **options).findings)
+        function, calls = _calls_of(source, name)
+        call = max(reversed(calls), key=lambda call: sum(map(torch.numel, _tensors(call).values())))
+        tensors, options = _tensors(call), {}
+        if option == "groups":
+            constants = inspect.unwrap(function).__globals__
+            size = next(value for key, value in constants.items() if plays("GROUP", key))
+            options[option] = torch.arange(max(map(len, tensors.values()))) // size
+        elif option:
+            role = _DESCRIBED_BY[option]
+            options[option] = next(value for key, value in tensors.items() if plays(role, key))
+        inputs = list(call.args)
+        if "." in name:
+            function = partial(function, inputs.pop(0))
+        return list(tdtutor.check_batch(function, *inputs, **options).findings)
     return []
 
 
-def _first_call(source: str, function: str) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The program's globals, and the arguments that it first gives to one of its functions."""
-    program, arguments, profiler = behaviour.load(source), {}, sys.getprofile()
+def _tensors(call: inspect.BoundArguments) -> dict[str, torch.Tensor]:
+    """By the name of the argument, or by the key in a dict or a TensorDict."""
+    named = {}
+    for name, value in call.arguments.items():
+        named |= dict(value.items()) if isinstance(value, Mapping) else {name: value}
+    return {name: value for name, value in named.items() if isinstance(value, torch.Tensor)}
 
-    def note(frame: FrameType, event: str, _: object) -> None:
-        if frame.f_globals is program and frame.f_code.co_qualname == function:
-            values = inspect.getargvalues(frame)
-            arguments.update({name: values.locals[name] for name in values.args})
-            sys.setprofile(profiler)
 
-    sys.setprofile(note)
-    try:
-        behaviour.run(program["main"], behaviour.SHOWN_SEED)
-    finally:
-        sys.setprofile(profiler)
-    return program, arguments
+@lru_cache(maxsize=4)
+def _calls_of(source: str, name: str) -> tuple[Any, list[inspect.BoundArguments]]:
+    """One of the program's functions or methods, and the arguments that a run gives it."""
+    program, calls = behaviour.load(source), []
+    owner, _, method = name.rpartition(".")
+    function = getattr(program[owner], method) if owner else program[name]
+    signature = inspect.signature(function)
+
+    def noted(*args: Any, **kwargs: Any) -> Any:
+        calls.append(signature.bind(*args, **kwargs))
+        return function(*args, **kwargs)
+
+    if owner:
+        setattr(program[owner], method, noted)
+    else:
+        program[name] = noted
+    behaviour.run(program["main"], behaviour.SHOWN_SEED)
+    return function, calls

@@ -17,7 +17,7 @@ from tdtutor.render import lessons, markup
 from tdtutor.render.findings import link_html
 from tdtutor.render.view import View
 
-_NEXT = "For another, use the course panel's drill button, or run `tdtutor drill`."
+_NEXT = "For another, press New drill in the course panel, or run `tdtutor drill`."
 
 
 def drill(id: str) -> "Practice":
@@ -116,11 +116,11 @@ class Practice:
         parts: list[Part | str] = [f"{kind.hint} It was in `{bug.function}`:", views.diff(bug)]
         best = next((each for each in detecting.catches(self._drill) if each.is_on_target), None)
         if best:
-            where = "led to this line" if best.rank is not None else "named this kind of bug"
+            where = "led to this line" if best.rank is not None else "flagged it"
             parts.append(_labelled("Tool", f"{best.usage} would have {where}. It says:"))
             parts.append(Part(best.finding.cause, markup.line(markup.faint(best.finding.cause))))
         else:
-            tried = "The tools were just tried on this bug, and none points to it."
+            tried = "none flagged this bug when they were run on the program just now."
             parts.append(_labelled("Tool", tried))
         parts.append(_labelled("By hand", kind.by_hand))
         for link in lessons_for(f"{bug.kind}/").values():

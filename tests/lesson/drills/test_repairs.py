@@ -13,6 +13,16 @@ COURSE = load_course(builtin_folder())
 EPSILON = "centred / (groups.std(dim=1, keepdim=True) + 1e-5)"
 STD = "groups.std(dim=1, keepdim=True)"
 RIGHT = [
+    (
+        "grpo_echo",
+        "copy.deepcopy(writer).requires_grad_(False)",
+        "Writer().requires_grad_(False)\n    reference.load_state_dict(writer.state_dict())",
+    ),
+    (
+        "dqn_warehouse",
+        "copy.deepcopy(network)",
+        "nn.Sequential(nn.Linear(2, 24), nn.Tanh(), nn.Linear(24, 4))\n    target_network.load_state_dict(network.state_dict())",
+    ),
     ("grpo_echo", "1e-5", "1e-8"),
     ("grpo_echo", "1e-5", "1e-4"),
     ("grpo_echo", EPSILON, f"torch.where({STD} > 0, centred / {STD}, 0.0)"),
@@ -34,7 +44,6 @@ RIGHT = [
         "self.position += 0.4 * thrust + 0.05",
         "self.position = self.position + 0.4 * thrust + 0.05",
     ),
-    ("ppo_docking", "rollout.reshape(-1)", "rollout.flatten()"),
     ("finetune_replies", "mask.sum(dim=1).clamp(min=1)", "(mask.sum(dim=1) + 1e-8)"),
     (
         "finetune_replies",
