@@ -50,8 +50,12 @@ export class Lesson {
     course.changed.connect(() => this.draw(), panel);
     panel.model?.cells.changed.connect(() => queueMicrotask(() => this.draw()), panel);
     panel.model?.metadataChanged.connect(() => this.draw(), panel);
+    NotebookActions.executionScheduled.connect((_, { notebook }) => {
+      if (notebook === panel.content && this.resuming === "stopped") this.resuming = "";
+    }, panel);
     NotebookActions.executed.connect((_, { notebook, cell }) => {
-      if (notebook === panel.content && isCode(cell)) this.onRun(cell);
+      // A cell that the kernel skipped after an error has no count.
+      if (notebook === panel.content && isCode(cell) && cell.model.executionCount) this.onRun(cell);
     }, panel);
     panel.sessionContext.kernelChanged.connect(() => this.onKernelLost(), panel);
     panel.sessionContext.statusChanged.connect((_, status) => {
@@ -127,7 +131,6 @@ export class Lesson {
   private onRun(cell: CodeCell): void {
     const cells = this.panel.content.widgets;
     if (cell === cells.find(isCode)) this.isLive = true;
-    if (this.resuming === "stopped") this.resuming = "";
     const furthest = cells[Math.max(this.place(), cells.indexOf(cell))];
     if (furthest) this.remember({ place: this.unfolding.keyOf(furthest) });
   }

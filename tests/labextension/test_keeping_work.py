@@ -1,7 +1,11 @@
-"""Reset, update, the terminal and the field guide, in real JupyterLab."""
+"""Reset, update, the terminal, the field guide and drills, in real JupyterLab."""
+
+import shutil
 
 from support.editing import rewrite_cell, rewrite_file
 from support.lab import PANEL, wait_until
+
+from tdtutor.course.manifest import builtin_folder
 
 LESSONS = ["button", "terminal", "reloaded", "updated", "refreshed"]
 
@@ -103,3 +107,13 @@ def test_the_guide_is_searched_with_ctrl_f_and_links_to_lessons(lab):
     guide.get_by_role("textbox").fill("terminal readings drifting")
     guide.get_by_role("button", name="2. About terminal").click()
     lab.page.wait_for_function(f"{PANEL}.context?.path === 'terminal.ipynb'")
+
+
+def test_new_drill_opens_a_notebook_that_the_panel_then_lists(site, lab, cli):
+    shutil.copytree(builtin_folder() / "drills", site.course / "drills")
+    rewrite_file(site.course / "course.toml", "button/*", "broadcast/*")
+    cli("start", "--prepare-only", "--workspace", site.workspace)
+    panel = lab.page.locator("#tdtutor-course")
+    panel.get_by_role("button", name="New drill").click()
+    lab.page.wait_for_function(f"{PANEL}.context?.path === 'practice/drill_001.ipynb'")
+    panel.get_by_role("button", name="drill_001").wait_for()
