@@ -6,6 +6,7 @@ Every line names its format, course and learner, so that a damaged line costs on
 import json
 import os
 import uuid
+from collections import Counter
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -59,6 +60,8 @@ class Standing:
     hints: set[tuple[str, int]] = field(default_factory=set)
     solutions: set[str] = field(default_factory=set)  # read before the exercise was solved
     predictions: dict[str, bool] = field(default_factory=dict)  # the first answer to each
+    failures: Counter[str] = field(default_factory=Counter)  # by exercise, until it is solved
+    last_active: str = ""
 
     @property
     def status(self) -> str:
@@ -146,6 +149,7 @@ def standings(events: list[Event], outline: dict[str, list[str]]) -> dict[str, S
         if event["event"] in ("start", "drill"):
             continue
         standing = lessons.setdefault(event["lesson"], Standing())
+        standing.last_active = event["time"]
         if event["event"] == "predict":
             standing.predictions.setdefault(event["question"], event["correct"])
         elif event["exercise"] in standing.solved:
@@ -156,6 +160,7 @@ def standings(events: list[Event], outline: dict[str, list[str]]) -> dict[str, S
             standing.solutions.add(event["exercise"])
         else:
             standing.attempts += 1
+            standing.failures[event["exercise"]] += not event["passed"]
             if event["passed"]:
                 standing.solved.add(event["exercise"])
     return lessons

@@ -8,10 +8,12 @@ from pathlib import Path
 
 from tdtutor.course.manifest import MANIFEST
 from tdtutor.course.progress import PROGRESS, Event, Standing, latest_outline, read_log, standings
+from tdtutor.course.strength import Strength, strengths
 from tdtutor.course.workspace import PRIVATE
 
 LARGEST_FILE = 20_000_000
-STUCK_AFTER = 2  # failed attempts and hints together
+STUCK_AFTER = 2  # failed attempts and hints together, at one unsolved exercise
+EXPORT_MARKER = ".tdtutor-export"  # `tdtutor export` leaves it in a folder of pages
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,33 @@ class Learner:
     file: str
     last_active: str
     lessons: dict[str, Standing]
+    strengths: dict[str, Strength]  # at drills, by kind
+
+
+@dataclass(frozen=True)
+class Snag:
+    """Where one learner is stuck."""
+
+    learner: str
+    lesson: str
+    exercise: str
+    failures: int
+    hints: int
+    last_active: str  # in this lesson
+    has_moved_on: bool  # to another lesson, since
+
+
+@dataclass(frozen=True)
+class KindSummary:
+    """The room at one kind of drill."""
+
+    kind: str
+    drills: int
+    solved: int
+    unaided: int
+    strong: int
+    fair: int
+    weak: tuple[str, ...]  # their names
 
 
 @dataclass(frozen=True)
@@ -27,7 +56,8 @@ class LessonSummary:
     id: str
     solved: int
     started: int  # and not solved
-    stuck: tuple[str, ...]  # the names of those of them who have struggled
+    working: int  # those of them who are not stuck
+    stuck: tuple[str, ...]  # the names of the others
     attempts: int
     hints: int
     solutions_read: int
@@ -41,6 +71,8 @@ class Room:
     course: str = ""
     lessons: list[LessonSummary] = field(default_factory=list)
     learners: list[Learner] = field(default_factory=list)
+    snags: list[Snag] = field(default_factory=list)  # those who need help most come first
+    kinds: list[KindSummary] = field(default_factory=list)  # the weakest come first
     notes: list[str] = field(default_factory=list)  # what was skipped, and why
 
     @property
@@ -55,10 +87,15 @@ class _History:
     events: list[Event]
 
 
-def gather(paths: Sequence[Path], course_id: str | None = None, ignore: Path | None = None) -> Room:
+def gather(
+    paths: Sequence[Path],
+    course_id: str | None = None,
+    ignore: Path | None = None,
+    encoding: str = "utf-8",
+) -> Room:
     """With no `course_id`, the course that most of the learners are in."""
     room = Room()
-    histories = _without_copies(list(_histories(paths, ignore, room.notes)), room.notes)
+    histories = _without_copies(list(_histories(paths, ignore, encoding, room.notes)), room.notes)
     courses = Counter(history.events[-1]["course"] for history in histories)
     room.course = course_id or next((name for name, _ in courses.most_common(1)), "")
     ours = []
@@ -72,15 +109,12 @@ def gather(paths: Sequence[Path], course_id: str | None = None, ignore: Path | N
     shared: dict[str, list[str]] = {}
     for history in ours:
         shared |= latest_outline(history.events)
-    names = Counter(history.events[-1]["learner"] for history in ours)
-    for history in ours:
-        last = history.events[-1]
-        name = last["learner"]
-        if names[name] > 1:
-            path = history.path.absolute()
-            name += f" ({path.parent.name if path.name == PROGRESS else path.stem})"
-        lessons = standings(history.events, shared | latest_outline(history.events))
-        room.learners.append(Learner(name, str(history.path), last["time"], lessons))
+    for history, name in zip(ours, _distinct_names(ours), strict=True):
+        events = history.events
+        lessons = standings(events, shared | latest_outline(events))
+        room.learners.append(
+            Learner(name, str(history.path), events[-1]["time"], lessons, strengths(events))
+        )
     room.learners.sort(key=lambda learner: (learner.name.casefold(), learner.file))
 
     lesson_ids = dict.fromkeys([*shared, *(one for who in room.learners for one in who.lessons)])
@@ -88,15 +122,69 @@ def gather(paths: Sequence[Path], course_id: str | None = None, ignore: Path | N
         for lesson_id in lesson_ids:
             learner.lessons.setdefault(lesson_id, Standing())
     room.lessons = [_summary(lesson_id, room.learners) for lesson_id in lesson_ids]
+    room.snags = sorted(
+        (snag for learner in room.learners for snag in _snags(learner)),
+        key=lambda snag: (snag.has_moved_on, -snag.failures - snag.hints),
+    )
+    room.kinds = _kinds(room.learners)
     return room
 
 
 def is_stuck(standing: Standing) -> bool:
-    struggles = standing.attempts - len(standing.solved) + len(standing.hints)
-    return standing.status == "started" and struggles >= STUCK_AFTER
+    return standing.status == "started" and any(_hard_exercises(standing))
 
 
-def _histories(paths: Sequence[Path], ignore: Path | None, notes: list[str]) -> Iterator[_History]:
+def _hard_exercises(standing: Standing) -> Iterator[tuple[str, int, int]]:
+    """Each unsolved exercise that the learner has struggled with, its failures and its hints."""
+    hints = Counter(exercise for exercise, _ in standing.hints)
+    for exercise, struggles in (standing.failures + hints).most_common():
+        if struggles >= STUCK_AFTER and exercise not in standing.solved:
+            yield exercise, standing.failures[exercise], hints[exercise]
+
+
+def _snags(learner: Learner) -> Iterator[Snag]:
+    latest = max((standing.last_active for standing in learner.lessons.values()), default="")
+    for lesson, standing in learner.lessons.items():
+        if is_stuck(standing):
+            hardest, last = next(_hard_exercises(standing)), standing.last_active
+            yield Snag(learner.name, lesson, *hardest, last, last < latest)
+
+
+def _kinds(learners: list[Learner]) -> list[KindSummary]:
+    by_kind = defaultdict(list)
+    for learner in learners:
+        for kind, strength in learner.strengths.items():
+            by_kind[kind].append((learner.name, strength))
+    summaries = [
+        KindSummary(
+            kind=kind,
+            drills=sum(each.drills for _, each in column),
+            solved=sum(each.solved for _, each in column),
+            unaided=sum(each.unaided for _, each in column),
+            strong=sum(each.level == "strong" for _, each in column),
+            fair=sum(each.level == "fair" for _, each in column),
+            weak=tuple(name for name, each in column if each.level == "weak"),
+        )
+        for kind, column in by_kind.items()
+    ]
+    return sorted(summaries, key=lambda each: (-len(each.weak), -each.fair, each.kind))
+
+
+def _distinct_names(histories: list[_History]) -> Iterator[str]:
+    """Learners who share a name get that of their folder or file, and then a number."""
+    holders = Counter(history.events[-1]["learner"] for history in histories)
+    given: Counter[str] = Counter()
+    for history in histories:
+        name, path = history.events[-1]["learner"], history.path.absolute()
+        if holders[name] > 1:
+            name += f" ({path.parent.name if path.name == PROGRESS else path.stem})"
+        given[name] += 1
+        yield f"{name} {given[name]}" if given[name] > 1 else name
+
+
+def _histories(
+    paths: Sequence[Path], ignore: Path | None, encoding: str, notes: list[str]
+) -> Iterator[_History]:
     seen = {os.path.realpath(ignore)} if ignore else set()
     for path in (file for given in paths for file in _files(given, notes, set())):
         if (real := os.path.realpath(path)) in seen:
@@ -104,7 +192,7 @@ def _histories(paths: Sequence[Path], ignore: Path | None, notes: list[str]) -> 
         seen.add(real)
         try:
             is_plausible = path.is_file() and path.stat().st_size <= LARGEST_FILE
-            log = read_log(path) if is_plausible else None
+            log = read_log(path, encoding) if is_plausible else None
         except OSError as error:
             notes.append(f"Skipped {path}: {error.strerror}.")
             continue
@@ -115,10 +203,21 @@ def _histories(paths: Sequence[Path], ignore: Path | None, notes: list[str]) -> 
             continue
         if log.trouble():
             notes.append(f"In {path}: {log.trouble()}.")
-        by_workspace = defaultdict(list)  # several, where files were joined into one
-        for event in log.events:
-            by_workspace[event["workspace"]].append(event)
-        yield from (_History(path, events) for events in by_workspace.values())
+        yield from (_History(path, events) for events in _unjoined(log.events))
+
+
+def _unjoined(events: list[Event]) -> list[list[Event]]:
+    """Each learner's events, from a file that may be several joined into one.
+
+    Copies of one workspace share its id, and begin with the same event.
+    """
+    by_workspace: dict[str, list[list[Event]]] = defaultdict(list)
+    for event in events:
+        copies = by_workspace[event["workspace"]]
+        if not copies or event["id"] == copies[-1][0]["id"]:
+            copies.append([])
+        copies[-1].append(event)
+    return [history for copies in by_workspace.values() for history in copies]
 
 
 def _files(path: Path, notes: list[str], above: set[str]) -> Iterator[Path]:
@@ -127,6 +226,8 @@ def _files(path: Path, notes: list[str], above: set[str]) -> Iterator[Path]:
             yield path
         elif (path / PRIVATE).is_dir() or (path / MANIFEST).is_file():
             yield path / PROGRESS
+        elif (path / EXPORT_MARKER).is_file():
+            return
         elif (real := os.path.realpath(path)) not in above:
             for name in sorted(os.listdir(path)):
                 if not name.startswith("."):
@@ -152,11 +253,14 @@ def _without_copies(histories: list[_History], notes: list[str]) -> list[_Histor
 def _summary(lesson_id: str, learners: list[Learner]) -> LessonSummary:
     column = [learner.lessons[lesson_id] for learner in learners]
     missed = Counter(question for standing in column for question in standing.missed)
+    started = sum(standing.status == "started" for standing in column)
+    stuck = tuple(who.name for who in learners if is_stuck(who.lessons[lesson_id]))
     return LessonSummary(
         id=lesson_id,
         solved=sum(standing.status == "solved" for standing in column),
-        started=sum(standing.status == "started" for standing in column),
-        stuck=tuple(who.name for who in learners if is_stuck(who.lessons[lesson_id])),
+        started=started,
+        working=started - len(stuck),
+        stuck=stuck,
         attempts=sum(standing.attempts for standing in column),
         hints=sum(len(standing.hints) for standing in column),
         solutions_read=sum(len(standing.solutions) for standing in column),

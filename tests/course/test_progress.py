@@ -77,13 +77,20 @@ def test_a_newer_format_is_kept_and_reported(tmp_path):
     assert (tmp_path / "progress.jsonl").read_bytes().startswith(b'{"format": 99}\n')
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
 def test_a_file_saved_again_on_windows_still_takes_events(tmp_path, encoding):
     path = tmp_path / "progress.jsonl"
     Workspace(tmp_path).record("hint", lesson="first", exercise="first", number=1)
-    path.write_bytes(path.read_text().replace("\n", "\r\n").encode(encoding))
+    path.write_bytes(("\ufeff" + path.read_text().replace("\n", "\r\n")).encode(encoding))
     solve(tmp_path)
     assert [event["event"] for event in read_log(path).events] == ["hint", "check"]
+
+
+def test_zeros_left_by_a_crash_are_not_taken_for_utf_16(tmp_path):
+    solve(tmp_path)
+    path = tmp_path / "progress.jsonl"
+    path.write_bytes(bytes(100) + path.read_bytes())
+    assert status(tmp_path) == "solved"
 
 
 def test_a_lesson_needs_all_of_its_exercises(tmp_path):

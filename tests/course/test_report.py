@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import os
 import shutil
 import time
 
@@ -46,8 +47,9 @@ def test_the_terminal_shows_where_the_room_is_stuck(cli, room):
     rows = [" ".join(line.split()) for line in said.splitlines()]
     assert status == 0
     assert "learner 2 ✓ ! 3a 1h" in rows
-    assert "2 second 1 1 1 4 1 1 of 1" in rows
+    assert "2 second 1 0 1 4 1 1 of 1" in rows
     assert "The room is most stuck on second: learner 2." in rows
+    assert rows[5].startswith("learner 2 second 3 1 ")
     assert "Most missed in second: How many?" in rows
 
 
@@ -116,6 +118,104 @@ def test_watch_picks_up_new_progress(cli, room, monkeypatch):
     assert (status, "Skipped" in said) == (0, False)
     assert "latecomer" in page
     assert 'http-equiv="refresh" content="5"' in page
+
+
+def test_a_page_warns_once_its_watch_has_stopped(cli, room, tmp_path, monkeypatch):
+    target, hidden = tmp_path / "room.html", []
+
+    def note_the_warning():
+        page = BeautifulSoup(target.read_text(encoding="utf-8"), "html.parser")
+        hidden.append(page.find(id="stale").has_attr("hidden"))
+
+    def stop(_seconds):
+        note_the_warning()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(time, "sleep", stop)
+    cli("report", room, "--watch", "--format", "html", "-o", target)
+    note_the_warning()
+    assert hidden == [True, False]
+
+
+def test_a_watch_outlasts_a_target_that_cannot_be_written(cli, room, tmp_path, monkeypatch):
+    target = tmp_path / "room.txt"
+    target.mkdir()
+
+    def wait(_seconds):
+        if target.is_file():
+            raise KeyboardInterrupt
+        target.rmdir()
+
+    monkeypatch.setattr(time, "sleep", wait)
+    status, said = cli("report", room, "--watch", "-o", target)
+    assert (status, "will try again" in said) == (0, True)
+    assert "learner 2" in target.read_text(encoding="utf-8")
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs links, pipes and modes")
+def test_the_output_is_written_through_a_link_or_a_pipe(cli, room, tmp_path):
+    private, link, pipe = (tmp_path / name for name in ("private", "link", "pipe"))
+    private.touch(mode=0o600)
+    link.symlink_to(private)
+    os.mkfifo(pipe)
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        assert [cli("report", room, "-o", target)[0] for target in (link, pipe)] == [0, 0]
+        assert b"learner 2" in reader.read() and b"learner 2" in private.read_bytes()
+    assert link.is_symlink() and pipe.is_fifo() and private.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize(
+    ("names", "shown"), [(["one", "two"], ["one", "two"]), (["x", "x"], ["x (all)", "x (all) 2"])]
+)
+def test_copies_of_one_workspace_joined_into_one_file_stay_two(report, tmp_path, names, shown):
+    prepared, joined = learner(tmp_path / "prepared", "lead").folder, b""
+    for lesson, name in zip(OUTLINE, names, strict=True):
+        copy = Workspace(shutil.copytree(prepared, tmp_path / lesson))
+        copy.save(State(id="prepared", course="team", learner=name))
+        copy.record("check", lesson=lesson, exercise=lesson, passed=True)
+        joined += (copy.folder / "progress.jsonl").read_bytes()
+    (tmp_path / "all.jsonl").write_bytes(joined)
+    data = report(tmp_path / "all.jsonl")
+    assert [who["name"] for who in data["learners"]] == shown
+    assert [lesson["solved"] for lesson in data["lessons"]] == [1, 1]
+
+
+def test_struggles_at_solved_exercises_do_not_make_a_learner_stuck(cli, report, tmp_path):
+    workspace = learner(tmp_path / "a", "learner 1")
+    workspace.announce({"capstone": list("abcd")})
+    for stage in "abc":
+        workspace.record("hint", lesson="capstone", exercise=stage, number=1)
+        workspace.record("check", lesson="capstone", exercise=stage, passed=True)
+    assert "… 3/4 3h" in cli("report", workspace.folder)[1]
+    assert report(workspace.folder)["lessons"][0]["stuck"] == []
+    for _ in range(2):
+        workspace.record("check", lesson="capstone", exercise="d", passed=False)
+    assert "capstone: d" in cli("report", workspace.folder)[1]
+
+
+def test_strength_by_kind(cli, report, room):
+    Workspace(room / "a").record("drill", drill="x", kind="axis", step="passed")
+    Workspace(room / "b").record("drill", drill="x", kind="axis", step="solution")
+    assert "axis 2 1 1 1 0 1: learner 2" in " ".join(cli("report", room)[1].split())
+    assert [who["drills"]["axis"]["level"] for who in report(room)["learners"]] == [
+        "weak",
+        "strong",
+    ]
+    table = csv.reader(io.StringIO(report(room, format="csv")))
+    assert [row[-1] for row in table] == ["drill_axis", "weak", "strong"]
+
+
+def test_an_exported_site_in_the_folder_is_passed_over(cli, report, room, course):
+    assert cli("export", room / "site", "--course", course)[0] == 0
+    assert report(room)["notes"] == []
+
+
+def test_another_encoding_is_named_as_the_cause_and_can_be_given(cli, room):
+    path = room / "a" / "progress.jsonl"
+    path.write_bytes(path.read_text(encoding="utf-8").encode("gbk"))
+    assert "--encoding" in cli("report", room)[1]
+    said = cli("report", room, "--encoding", "gbk")[1]
+    assert "学习者一" in said and "--encoding" not in said
 
 
 def test_refusals(cli, room, tmp_path):
