@@ -1,7 +1,6 @@
 """Run one notebook under strict nbval, then audit its exercises in the same kernel."""
 
 import contextlib
-import difflib
 import io
 import json
 import os
@@ -14,10 +13,13 @@ from typing import Any
 from unittest.mock import patch
 
 import pytest
+from nbval.plugin import coalesce_streams
 
+from tdtutor.authoring.differences import changed_lines, listed, was_and_now
 from tdtutor.authoring.kernels import CELL_TIMEOUT
 from tdtutor.authoring.problems import Problem, cell_name
 from tdtutor.authoring.refreshing import errors_of
+from tdtutor.authoring.wording import Display, paired, read_displays
 from tdtutor.course.notebooks import Notebook, first_arguments, text_of
 from tdtutor.course.versions import (
     installed_versions,
@@ -26,8 +28,7 @@ from tdtutor.course.versions import (
     versions_text,
 )
 from tdtutor.render.markup import clip
-
-MOST_DIFF_LINES = 14
+from tdtutor.render.plain import count
 
 # Nothing that the course folder or the shell configures may loosen the run.
 _STRICT = (
@@ -38,25 +39,28 @@ _STRICT = (
 
 
 def live_problems(path: Path, notebook: Notebook, exercise_ids: tuple[str, ...]) -> list[Problem]:
-    observer = _Observer(notebook, exercise_ids)
     chatter = io.StringIO()
     with (
+        tempfile.TemporaryDirectory() as scratch,
         contextlib.chdir(path.parent),
         contextlib.redirect_stdout(chatter),
         contextlib.redirect_stderr(chatter),
         patch.dict(os.environ, PYTEST_ADDOPTS=""),
     ):
+        observer = _Observer(notebook, exercise_ids, Path(scratch))
         status = pytest.main([*_STRICT, os.path.join(".", path.name)], plugins=[observer])
-    if status != pytest.ExitCode.OK and not observer.cell_problems:
+    if status != pytest.ExitCode.OK and not (observer.cell_problems or observer.reworded):
         return [Problem("nbval", f"nbval did not run:\n{chatter.getvalue()[-1500:]}")]
     versions = [_versions(notebook)] if observer.cell_problems else []
-    return [*observer.cell_problems, *versions, *observer.exercise_problems]
+    note = f"tdtutor now words {count(observer.reworded, 'display')} differently."
+    notes = [Problem("reworded", note, is_note=True)] * bool(observer.reworded)
+    return [*observer.cell_problems, *versions, *observer.exercise_problems, *notes]
 
 
 class _Observer:
     """A pytest plugin that turns nbval's failures into problems."""
 
-    def __init__(self, notebook: Notebook, exercise_ids: tuple[str, ...]) -> None:
+    def __init__(self, notebook: Notebook, exercise_ids: tuple[str, ...], scratch: Path) -> None:
         self.notebook = notebook
         self.exercise_ids = exercise_ids
         self.code_indices = [
@@ -64,11 +68,22 @@ class _Observer:
         ]
         self.cell_problems: list[Problem] = []
         self.exercise_problems: list[Problem] = []
+        self.reworded = 0
+        self.audit_file, self.displays_file = scratch / "audit.json", scratch / "displays.jsonl"
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_call(self, item: Any) -> None:
+        self.displays_file.unlink(missing_ok=True)
+        if item.cell_num == 0:
+            _call(item.parent.kernel, "wording", f"note_displays({str(self.displays_file)!r})")
 
     def pytest_runtest_makereport(self, item: Any, call: Any) -> None:
         if call.excinfo and not call.excinfo.errisinstance(pytest.skip.Exception):
             where = cell_name(self.notebook, self.code_indices[item.cell_num])
-            self.cell_problems.append(Problem(*_explain(item, call.excinfo.value), where))
+            if found := _explain(item, call.excinfo.value, read_displays(self.displays_file)):
+                self.cell_problems.append(Problem(*found, where))
+            else:
+                self.reworded += 1
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_teardown(self, item: Any, nextitem: Any) -> None:
@@ -76,22 +91,13 @@ class _Observer:
             self.exercise_problems += self._audit(item.parent.kernel)
 
     def _audit(self, kernel: Any) -> Iterator[Problem]:
-        with tempfile.TemporaryDirectory() as scratch:
-            report = Path(scratch, "audit.json")
-            code = (
-                "from tdtutor.authoring.audit import write_audit\n"
-                f"write_audit({list(self.exercise_ids)!r}, globals(), {str(report)!r})"
-            )
-            if kernel is not None and kernel.is_alive():
-                with contextlib.suppress(Empty):
-                    kernel.await_reply(kernel.execute_cell_input(code, False), CELL_TIMEOUT)
-            if not report.exists():
-                yield Problem(
-                    "exercise-file", "The exercises hung, or the kernel died before them."
-                )
-                return
-            for name, kind, message in json.loads(report.read_text(encoding="utf-8")):
-                yield Problem(kind, message, self._cell_of(name))
+        arguments = f"{list(self.exercise_ids)!r}, globals(), {str(self.audit_file)!r}"
+        _call(kernel, "audit", f"write_audit({arguments})")
+        if not self.audit_file.exists():
+            yield Problem("exercise-file", "The exercises hung, or the kernel died before them.")
+            return
+        for name, kind, message in json.loads(self.audit_file.read_text(encoding="utf-8")):
+            yield Problem(kind, message, self._cell_of(name))
 
     def _cell_of(self, exercise_id: str) -> str:
         for index, cell in enumerate(self.notebook["cells"]):
@@ -100,31 +106,59 @@ class _Observer:
         return ""
 
 
-def _explain(item: Any, failure: BaseException) -> tuple[str, str]:
+def _call(kernel: Any, module: str, call: str) -> None:
+    """Call a function of this package in the kernel, leaving no name among the lesson's."""
+    code = f"__import__('importlib').import_module('tdtutor.authoring.{module}').{call};"
+    if kernel is not None and kernel.is_alive():
+        with contextlib.suppress(Empty):
+            kernel.await_reply(kernel.execute_cell_input(code, False), CELL_TIMEOUT)
+
+
+def _explain(item: Any, failure: BaseException, displays: list[Display]) -> tuple[str, str] | None:
+    """The kind of problem and its message, or None if only tdtutor's wording has changed."""
     fresh = {"outputs": item.test_outputs or []}
     was, now = (
-        [clip(f"{error['ename']}: {error['evalue']}", 400) for error in errors_of(cell)]
+        "".join(f"{error['ename']}: {error['evalue']}" for error in errors_of(cell))
         for cell in (item.cell, fresh)
     )
     if str(failure) not in ("Cell outputs differ", "Cell execution caused an exception"):
         return "nbval", f"nbval stopped: {failure}"
     if now and not item.options["check_exception"]:
-        return "new-error", f"It raises {now[0]}"
+        return "new-error", f"It raises {clip(now, 400)}"
     if was and not now:
-        return "error-gone", f"The expected error no longer comes. It was {was[0]}"
+        return "error-gone", f"The expected error no longer comes. It was {clip(was, 400)}"
     if was != now:
-        return "error-changed", f"The error is reworded.\n  was: {was and was[0]}\n  now: {now[0]}"
-    lines = difflib.unified_diff(
-        _lines(item.cell), _lines(fresh), "stored", "now", lineterm="", n=1
-    )
-    diff = [clip(line, 200) for line in lines][:MOST_DIFF_LINES]
-    details = "\n".join(diff) or "Its text is the same; another form of it, such as HTML, is not."
-    return "output-changed", f"Its output differs from the stored one.\n{details}\n"
+        return "error-changed", f"The error is reworded.\n{was_and_now(was, now)}"
+    if changes := list(_changes(item, displays)):
+        return "output-changed", f"Its output differs from the stored one.\n{listed(changes)}\n"
+    return None
 
 
-def _lines(cell: dict[str, Any]) -> list[str]:
-    texts = [o.get("text") or o.get("data", {}).get("text/plain", "") for o in cell["outputs"]]
-    return [re.sub(r"\x1b\[[\d;]*m", "", line) for t in texts for line in text_of(t).splitlines()]
+def _changes(item: Any, displays: list[Display]) -> Iterator[str]:
+    stored, fresh = coalesce_streams(item.cell.outputs), item.test_outputs
+    if len(stored) != len(fresh):
+        counts = f"It stored {count(len(stored), 'output')}, and now gives {len(fresh)}."
+        yield from (counts, *changed_lines(_lines(stored), _lines(fresh)))
+        return
+    for old, new in zip(stored, fresh, strict=True):
+        if item.compare_outputs([new], [old]):
+            continue
+        pairs = paired(_text(old), _text(new), displays)
+        for display, text in pairs:
+            yield from (
+                f"{what}:\n{was_and_now(*both)}" for what, *both in display.changes_from(text)
+            )
+        if not pairs:
+            unseen = "Its words are the same; its spacing, or another form such as HTML, is not."
+            yield from changed_lines(_lines([old]), _lines([new])) or [unseen]
+
+
+def _text(output: dict[str, Any]) -> str:
+    return text_of(output.get("text") or output.get("data", {}).get("text/plain", ""))
+
+
+def _lines(outputs: list[dict[str, Any]]) -> list[str]:
+    return re.sub(r"\x1b\[[\d;]*m", "", "\n".join(map(_text, outputs))).splitlines()
 
 
 def _versions(notebook: Notebook) -> Problem:

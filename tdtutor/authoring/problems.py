@@ -6,15 +6,20 @@ from textwrap import indent
 from tdtutor.course.notebooks import Notebook, text_of
 from tdtutor.render.markup import clip
 
+# These say nothing against the lesson itself: its stored form is only behind.
+MENDED_BY_REFRESH = {"reworded", "stale-page", "spoiler", "no-pause"}
+
 
 @dataclass(frozen=True)
 class Problem:
     kind: str
     message: str
     cell: str = ""
+    is_note: bool = False  # worth saying, but no reason to fail
 
     def text(self) -> str:
-        return f"{self.cell}{self.cell and ': '}{self.message} [{self.kind}]"
+        text = f"{self.cell}{self.cell and ': '}{self.message}"
+        return f"Note: {text}" if self.is_note else f"{text} [{self.kind}]"
 
 
 @dataclass(frozen=True)
@@ -23,12 +28,16 @@ class Result:
 
     name: str  # a lesson's id, or a file's name
     file: str
-    problems: tuple[Problem, ...]
+    remarks: tuple[Problem, ...]
     seconds: float = 0.0
+
+    @property
+    def problems(self) -> list[Problem]:
+        return [each for each in self.remarks if not each.is_note]
 
     def text(self) -> str:
         where = self.name if self.name == self.file else f"{self.name} ({self.file})"
-        details = [indent(problem.text(), "      ") for problem in self.problems]
+        details = [indent(problem.text(), "      ") for problem in self.remarks]
         return "\n".join([f"{'FAIL' if self.problems else 'ok':<4}  {where}", *details])
 
 

@@ -50,7 +50,7 @@ def refresh_notebook(course: Course, name: str) -> bool:
     notebook.metadata = kept | {
         "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
         "language_info": {"name": "python", "pygments_lexer": "ipython3"},
-        "tdtutor": kept.get("tdtutor", {}) | {"versions": installed_versions()},
+        "tdtutor": {"versions": installed_versions()},
     }
     data = (nbformat.writes(nbformat.from_dict(notebook)) + "\n").encode()
     if notebooks.read_notebook(path) != stored:

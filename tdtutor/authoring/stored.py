@@ -16,8 +16,17 @@ from tdtutor.authoring.links import broken_links
 from tdtutor.authoring.predictions import giveaway
 from tdtutor.authoring.problems import Problem, cell_name
 from tdtutor.authoring.refreshing import errors_of
+from tdtutor.authoring.unwritten import unwritten_places
 from tdtutor.course.manifest import Course, Lesson
-from tdtutor.course.notebooks import WIDGET_MIME_PREFIX, Cell, Notebook, text_of
+from tdtutor.course.notebooks import (
+    PAUSE,
+    WIDGET_MIME_PREFIX,
+    Cell,
+    Notebook,
+    asks_prediction,
+    tags_of,
+    text_of,
+)
 
 REFRESH = "Run `tdtutor author refresh`."
 
@@ -34,11 +43,15 @@ def stored_problems(course: Course, name: str, notebook: Notebook) -> Iterator[P
     for index, cell in enumerate(notebook["cells"]):
         for kind, message in _cell_problems(course, name, cell):
             yield Problem(kind, message, cell_name(notebook, index))
+        if asks_prediction(cell) and PAUSE not in tags_of(cell):
+            message = f"It has no `{PAUSE}` tag, so what follows it is not hidden."
+            yield Problem("no-pause", message, cell_name(notebook, index), is_note=True)
     if "widgets" in notebook["metadata"]:
         yield Problem("widget-view", f"It stores widget state, which reopens dead. {REFRESH}")
     if lesson := course.lesson_in(name):
         yield from _title_problems(lesson, notebook)
         yield from _symptom_problems(notebook)
+        yield from unwritten_places(course, lesson, notebook)
 
 
 def format_problem(path: Path) -> Problem | None:

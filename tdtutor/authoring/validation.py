@@ -11,6 +11,7 @@ from tdtutor.course.delivery import course_files
 from tdtutor.course.manifest import MANIFEST, Course, load_course
 from tdtutor.course.notebooks import code_cells, first_arguments, read_notebook
 from tdtutor.errors import UserError
+from tdtutor.lesson.drills import catalogue
 
 
 def check_course(folder: Path, only: list[str]) -> Iterator[Result]:
@@ -33,6 +34,16 @@ def check_course(folder: Path, only: list[str]) -> Iterator[Result]:
         lesson = course.lesson_in(name)
         seconds = time.monotonic() - started
         yield Result(lesson.id if lesson else name, name, tuple(problems), seconds)
+    if not only and catalogue.programs(course):
+        yield _drill_result(course)
+
+
+def _drill_result(course: Course) -> Result:
+    from tdtutor.lesson.drills.proving import prove  # It loads torch.
+
+    started = time.monotonic()
+    problems = tuple(Problem("drill", message, file) for file, message in prove(course))
+    return Result("drills", "drills", problems, time.monotonic() - started)
 
 
 def _unlisted_files(course: Course) -> Iterator[Problem]:

@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from tdtutor.course.manifest import load_course
+from tdtutor.errors import UserError
 from tdtutor.render.markup import printable
 
 
@@ -15,6 +16,8 @@ def configure(parser: ArgumentParser) -> None:
     for action in (new, refresh, check):
         action.add_argument("folder", type=Path, metavar="DIR")
     new.add_argument("lesson", metavar="LESSON_ID")
+    new.add_argument("--buggy", type=Path, metavar="FILE", help="draft the lesson from this script")
+    new.add_argument("--fixed", type=Path, metavar="FILE", help="the same script, repaired")
     for action in (refresh, check):
         action.add_argument(
             "--lesson", action="append", default=[], help="only this lesson; may be repeated"
@@ -28,25 +31,44 @@ def main(args: Namespace) -> int:
 
 def _new(args: Namespace) -> int:
     from tdtutor.authoring.scaffold import add_lesson
+    from tdtutor.authoring.unwritten import TODO
 
-    for path in add_lesson(args.folder, args.lesson):
-        print(f"Wrote {path}")
-    print("It passes as it is. Make it your own, then run `tdtutor author refresh` and `check`.")
+    if bool(args.buggy) != bool(args.fixed):
+        raise UserError("--buggy and --fixed go together: give the script and its repaired twin.")
+    scripts = (args.buggy.expanduser(), args.fixed.expanduser()) if args.buggy else None
+    for path in add_lesson(args.folder, args.lesson, scripts):
+        print(printable(f"Wrote {path}"), flush=True)
+    if scripts:
+        print(f"The lesson runs. What is left is the story, at each {TODO[:-1]} mark.")
+        print("`tdtutor author check` lists those, and proves the exercise.")
+    else:
+        print(
+            "It passes as it is. Make it your own, then run `tdtutor author refresh` and `check`."
+        )
     return 0
 
 
 def _refresh(args: Namespace) -> int:
     from tdtutor.authoring.refreshing import refresh_notebook
+    from tdtutor.lesson.drills.catalogue import programs
 
     course = load_course(args.folder)
     for name in [course.lesson(one).notebook for one in args.lesson] or course.notebooks:
         changed = refresh_notebook(course, name)
         print(printable(f"{'Refreshed' if changed else 'Unchanged'} {name}"), flush=True)
+    if args.lesson or not programs(course):
+        return 0
+    from tdtutor.lesson.drills.proving import refresh
+
+    print("Planting the drills", flush=True)
+    if problems := [f"{file}: {message}" for file, message in refresh(course)]:
+        raise UserError(printable("\n".join(problems)))
     return 0
 
 
 def _check(args: Namespace) -> int:
     from tdtutor.authoring.junit import write_junit
+    from tdtutor.authoring.problems import MENDED_BY_REFRESH
     from tdtutor.authoring.validation import check_course
 
     results = []
@@ -57,4 +79,9 @@ def _check(args: Namespace) -> int:
         write_junit(args.junit_xml, results)
     failed = sum(bool(result.problems) for result in results)
     print(f"{len(results) - failed} passed, {failed} failed")
+    # A note of another kind, such as a placeholder, does not make the advice untrue.
+    kinds = {each.kind for result in results for each in result.remarks}
+    failures = {each.kind for result in results for each in result.problems}
+    if kinds & MENDED_BY_REFRESH and failures <= MENDED_BY_REFRESH:
+        print("No result has changed: `tdtutor author refresh` is all that is needed.")
     return int(failed > 0)

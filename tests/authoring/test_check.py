@@ -1,15 +1,21 @@
 """Each test breaks a course in one way, and sees `tdtutor author check` fail for that reason."""
 
+import json
 import re
 from xml.etree import ElementTree
 
 import pytest
 from support.editing import cell_with, editing, rewrite_cell, rewrite_file
 
-from tdtutor.authoring import validation
+from tdtutor.authoring import kernels, validation
+from tdtutor.authoring.differences import was_and_now
+from tdtutor.authoring.junit import write_junit
+from tdtutor.authoring.predictions import COVER
+from tdtutor.authoring.problems import Problem, Result
 from tdtutor.lesson.widgets import WIDGET_VIEW
 
 LESSON = "01_first.ipynb"
+ONLY_A_REFRESH = "`tdtutor author refresh` is all that is needed"
 
 
 @pytest.fixture
@@ -139,6 +145,85 @@ def test_a_reworded_error_and_a_change_in_a_toggles_last_state(check, course, mo
     said = check("--lesson", "first")
     assert kinds(said) == {"error-changed", "output-changed", "versions"}
     assert "was: RuntimeError: an older wording" in said
+    assert "fixed at rows=7:\n        was: ok: [1.0, 1.0, 1.0]" in said
+    assert ONLY_A_REFRESH not in said
+
+
+def test_tdtutors_own_wording_is_not_held_against_a_course(cli, course):
+    with editing(course / LESSON) as notebook:
+        for code in ("diagnose()", "compare(last_batch", "task.check"):
+            data = cell_with(notebook, code)["outputs"][-1]["data"]
+            data["text/html"] = "<p>An older layout</p>"
+            data["text/plain"] = re.sub(
+                "(Cause|diagnose): ", r"\1: Once, ", "".join(data["text/plain"])
+            )
+    status, said = cli("author", "check", course, "--lesson", "first")
+    assert (status, "3 displays" in said, ONLY_A_REFRESH in said) == (0, True, True), said
+
+
+def test_a_long_message_is_shown_where_it_changed():
+    shown = was_and_now("x " * 500 + "size 9", "x " * 500 + "size 12")
+    assert "size 9\n" in shown and shown.endswith("size 12") and len(shown) < 200
+
+
+def test_junit_holds_only_what_xml_allows(tmp_path):
+    write_junit(tmp_path / "j.xml", [Result("a", "a", (Problem("k", "x\uffff\ufffe\x00\ud800"),))])
+    assert r"x\uffff\ufffe\x00" in ElementTree.parse(tmp_path / "j.xml").find(".//failure").text
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        'predict("How many?", ["Four", "Three"], answer="Three")',
+        'predict("How many?", ["Four", "Three"], 1)',
+        'right = "Three"\npredict("How many?", ["Four", "Three"], right)',
+        '# It is Three.\npredict(\n"How many?", ["Four", "Three"], answer="Three")',
+    ],
+)
+def test_a_prediction_that_gives_itself_away(cli, check, course, no_kernel, monkeypatch, source):
+    with editing(course / LESSON) as notebook:
+        cell_with(notebook, "predict(\n").update(
+            source=source, metadata={"jupyter": {"source_hidden": True}}
+        )
+        del notebook["cells"][3:]
+    assert kinds(check("--lesson", "first")) == {"spoiler"}
+    monkeypatch.setattr(kernels, "execute", lambda *_: None)
+    for _ in range(2):
+        cli("author", "refresh", course, "--lesson", "first")
+    cell = json.loads((course / LESSON).read_bytes())["cells"][2]
+    assert cell["metadata"]["tags"] == ["pause"]
+    assert "".join(cell["source"]).partition("\n")[::2] == (COVER, source)
+    assert "spoiler" not in kinds(check("--lesson", "first"))
+
+
+def test_refresh_keeps_other_metadata_and_a_save_made_while_it_ran(cli, course, monkeypatch):
+    with editing(course / LESSON) as notebook:
+        del notebook["cells"][3:]
+        notebook["metadata"]["jupytext"] = {"formats": "ipynb,py"}
+    monkeypatch.setattr(kernels, "execute", lambda *_: None)
+    assert cli("author", "refresh", course, "--lesson", "first")[0] == 0
+    assert "jupytext" in json.loads((course / LESSON).read_bytes())["metadata"]
+
+    monkeypatch.setattr(
+        kernels, "execute", lambda *_: rewrite_cell(course / LESSON, "A job", "My edit")
+    )
+    status, said = cli("author", "refresh", course, "--lesson", "first")
+    assert (status, "saved while it ran" in said) == (2, True)
+    assert "My edit" in (course / LESSON).read_text(encoding="utf-8")
+
+
+def test_the_placeholder_source_fails_once_the_story_is_the_authors(cli, check, course, no_kernel):
+    status, said = cli("author", "check", course)
+    assert (status, "still the placeholder" in said) == (0, True)
+    rewrite_cell(course / LESSON, "This is a small complete lesson.", "Our outage.")
+    assert kinds(check()) == {"todo"}
+
+
+def test_drills_are_proved_unless_one_lesson_is_asked_for(cli, check, course, no_kernel):
+    (course / "drills").mkdir()
+    (course / "drills" / "unfit.py").write_text("print(1)\n")
+    assert kinds(check()) == {"drill"}
+    assert cli("author", "check", course, "--lesson", "first")[0] == 0
 
 
 def test_a_starter_that_passes(cli, check, course):

@@ -1,6 +1,6 @@
 import torch
 
-from tdtutor.checking import case, same
+from tdtutor.checking import case, hints, same, unchanged
 
 HINTS = [
     "Which number in the function is true of only some tables?",
@@ -18,12 +18,16 @@ SOLUTION = centre
 
 
 def check(answer):
-    # Sizes that hide the bug, sizes that all differ, and a size of one.
-    for rows, columns in [(4, 3), (5, 2), (1, 3), (3, 1)]:
-        table = torch.rand(rows, columns)
+    # First a case that can be worked by hand. Then sizes that hide the bug, differ, or are one.
+    tables = [torch.tensor([[1.0, 10.0], [3.0, 30.0]])]
+    tables += [torch.rand(shape) for shape in [(4, 3), (5, 2), (1, 3), (3, 1)]]
+    for table in tables:
         expected = centre(table)
-        with case(f"{rows} rows and {columns} columns", table=table):
-            same(answer(table), expected)
+        with case(f"a table of shape {list(table.shape)}", table=table), unchanged(table=table):
+            result = answer(table)
+            with hints("Which call drops an axis of size 1?"):
+                assert result.ndim == 2, "The result should have rows and columns, like the table."
+            same(result, expected)
 
 
 def one_mean_for_all_columns(table):

@@ -1,0 +1,179 @@
+"""`tdtutor author new --buggy --fixed`."""
+
+import json
+import re
+import sys
+
+import pytest
+
+from tdtutor.authoring import trials
+from tdtutor.authoring.drafting import drafted_notebook
+from tdtutor.authoring.incident import Incident
+from tdtutor.lesson.grading import grade, load_definition
+
+RAISING = """\
+import torch
+
+WIDTH = 3
+
+
+def row_totals(table):
+    # One number for each row.
+    return table.view(4, WIDTH).sum(1)
+
+
+if __name__ == "__main__":
+    table = torch.rand(5, WIDTH)
+    row_totals(table)
+"""
+
+SILENT = '''\
+import torch
+
+NOTE = """Returns are a column,
+and values are not."""
+steps = 0
+
+
+def count():
+    global steps
+    steps += 1
+
+
+values = torch.rand(4); returns = values[:, None]
+count()
+print(NOTE, steps, (returns - values).abs().mean().item())
+'''
+
+TRAINING = """\
+import torch
+from torch import nn
+
+
+class Critic(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(3, 1)
+
+    def forward(self, rows):
+        return self.layer(rows).view(4)
+
+
+def train(critic):
+    for size in (4, 3):
+        (critic(torch.rand(size, 3)) - torch.rand(size)).pow(2).mean().backward()
+
+
+train(Critic())
+"""
+
+
+@pytest.fixture
+def scripts(tmp_path):
+    def write(buggy, fixed):
+        paths = tmp_path / "buggy.py", tmp_path / "fixed.py"
+        for path, source in zip(paths, (buggy, fixed), strict=True):
+            path.write_text(source, encoding="utf-8")
+        return paths
+
+    return write
+
+
+@pytest.fixture
+def in_this_process(monkeypatch):
+    """Saves importing torch again for each pair of scripts."""
+
+    def run(command, cwd, **_):
+        with monkeypatch.context() as patch:
+            patch.chdir(cwd)
+            patch.setattr(sys, "argv", ["script"])
+            patch.setitem(sys.modules, "__main__", sys.modules["__main__"])
+            trials._main(*command[3:])
+
+    monkeypatch.setattr(trials.subprocess, "run", run)
+
+
+def test_a_draft_needs_only_its_story(cli, scripts, tmp_path):
+    buggy, fixed = scripts(RAISING, RAISING.replace(".view(4, WIDTH)", ""))
+    course = tmp_path / "course"
+    assert cli("author", "new", course, "totals", "--buggy", buggy, "--fixed", fixed)[0] == 0
+    notebook = (course / "01_totals.ipynb").read_text(encoding="utf-8")
+    cells = json.loads(notebook)["cells"]
+    errors = [
+        each["evalue"] for cell in cells for each in cell.get("outputs", []) if "evalue" in each
+    ]
+    assert errors == ["shape '[4, 3]' is invalid for input of size 15"]
+    assert "fixed, against buggy" in notebook and "# One number for each row." in notebook
+
+    # Write all but one of the marked places.
+    for path in (course / "01_totals.ipynb", course / "exercises" / "totals.py"):
+        path.write_text(path.read_text("utf-8").replace("TODO(author): ", ""), "utf-8")
+    status, said = cli("author", "check", course, "--lesson", "totals")
+    assert (status, re.findall(r"\[[a-z-]+\]$", said, re.MULTILINE)) == (1, ["[todo]"]), said
+    assert "give the link to the incident" in said
+
+
+@pytest.mark.parametrize(
+    ("source", "bug", "fix", "another_fix", "silencer"),
+    [
+        (RAISING, "view(4, WIDTH)", "clone()", "view(-1, WIDTH)", "view(WIDTH, -1).T"),
+        (SILENT, "- values)", "- values[:, None])", "- values.view(4, 1))", "- values.mean())"),
+        (TRAINING, "view(4)", "squeeze(-1)", "flatten()", "view(-1, 1)"),
+    ],
+    ids=["a result", "printed lines", "losses"],
+)
+def test_the_check_takes_any_repair_and_no_silencer(
+    scripts, in_this_process, tmp_path, source, bug, fix, another_fix, silencer
+):
+    incident = Incident(*scripts(source, source.replace(bug, fix)))
+    (tmp_path / "exercise.py").write_text(incident.exercise_file(), encoding="utf-8")
+    definition, names = load_definition(tmp_path / "exercise.py"), {}
+    for cell in json.loads(drafted_notebook(incident, "x", "X", "start.ipynb"))["cells"]:
+        code = "".join(cell["source"]).partition("task = ")[0]
+        if cell["cell_type"] == "code" and not cell["metadata"]:
+            exec(code, names)
+
+    def status_with(edit):
+        exec(incident.version(incident.mine, is_fixed=False).replace(bug, edit), names)
+        return grade(definition, names[incident.mine]).outcome.status
+
+    assert status_with(bug) != "ok"
+    assert list(map(status_with, (fix, another_fix, silencer))) == ["ok", "ok", "wrong"]
+
+
+@pytest.mark.parametrize(
+    ("buggy", "fixed", "reason"),
+    [
+        ("x = 1", "x = 2", "buggy.py does not fail"),
+        ("1 / 0", "x = 1\n[][0]", "The fix fails: .*fixed.py, line 2: IndexError"),
+        ("x = 1", "1 / 0", "swap --buggy and --fixed"),
+        ("open('data.csv')", "x = 1", "buggy.py needs an outside file: .*data.csv"),
+        ("import fixed", "x = 1", "buggy.py needs an outside file"),
+        ("import absent_library", "x = 1", "fails on an import"),
+        ("1 / 0", f"open({__file__!r})", "fixed.py needs an outside file"),
+        ("1 / 0", "open('out.txt', 'w').close()", "write out.txt"),
+        ("1 / 0", "import uuid; print(uuid.uuid4())", "different on each run"),
+        ("raise SystemExit(1)", "x = 1", "exits"),
+        ("def (", "x = 1", "not a Python script"),
+        ("# nothing", "x = 1", "is empty"),
+    ],
+)
+def test_a_pair_that_makes_no_lesson_writes_nothing(
+    cli, scripts, in_this_process, tmp_path, buggy, fixed, reason
+):
+    buggy, fixed = scripts(buggy, fixed)
+    status, said = cli("author", "new", tmp_path / "c", "x", "--buggy", buggy, "--fixed", fixed)
+    assert status == 2 and re.search(reason, said), said
+    assert not (tmp_path / "c").exists()
+
+
+def test_a_draft_that_does_not_run_as_a_notebook_is_taken_back(
+    cli, scripts, in_this_process, tmp_path
+):
+    only_as_a_script = (
+        "import sys\nassert 'ipykernel' not in sys.argv[0] + ''.join(sys.orig_argv)\n"
+    )
+    buggy, fixed = scripts(only_as_a_script + "1 / 0", only_as_a_script + "1 / 1")
+    folder = tmp_path / "new" / "course"
+    status, said = cli("author", "new", folder, "x", "--buggy", buggy, "--fixed", fixed)
+    assert (status, "AssertionError" in said, folder.parent.exists()) == (2, True, False)
