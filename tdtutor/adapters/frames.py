@@ -83,7 +83,8 @@ class Frame:
     def conditions(self) -> list[ast.expr]:
         """The tests that led to this frame's `raise`, outermost first."""
         around = self.ancestry if self.is_raising else ()
-        return [node.test for node in around if isinstance(node, ast.If | ast.Assert)]
+        tests = [node.test for node in around if isinstance(node, ast.If | ast.Assert)]
+        return [test for test in tests if not isinstance(test, ast.Constant)]
 
     @cached_property
     def guard(self) -> set[str]:

@@ -13,7 +13,7 @@ Shape = tuple[int, ...]
 
 UNKNOWN: Any = object()  # a value that is gone, or that only the user's code could give
 LIBRARIES = frozenset(
-    {"builtins", "collections", "enum", "gym", "gymnasium", "numpy"}
+    {"builtins", "_pickle", "collections", "enum", "gym", "gymnasium", "numpy"}
     | {"tensordict", "torch", "torchrl", "transformers"}
 )
 # By the class's id, so that no metaclass is asked for a hash and no class is kept alive.

@@ -134,7 +134,8 @@ def compared_keys(stack: Stack) -> tuple[set[KeyPath], set[KeyPath]]:
 def spec_uses(stack: Stack) -> Iterator[tuple[Any, Any, bool]]:
     """A spec, the value that one of its methods was handed, and whether that is `encode`."""
     for frame in reversed(stack.below("TensorSpec")):
-        if (value := frame.local("val", "value", "vals", "item")) is not UNKNOWN:
+        value = frame.local("val", "value", "vals", "item")
+        if value is not UNKNOWN and not is_a(value, "TensorSpec"):
             yield frame.owner, value, "encode" in frame.name
 
 
@@ -170,7 +171,7 @@ def wrapped_gym_results(stack: Stack) -> Iterator[tuple[Any, str]]:
 
 
 def is_refusing_autoreset(stack: Stack) -> bool:
-    return "autoreset_mode" in stack.last.guard
+    return stack.last.package == "torchrl" and "autoreset_mode" in stack.last.guard
 
 
 def has_lost_worker(stack: Stack) -> bool:

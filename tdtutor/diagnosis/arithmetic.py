@@ -1,28 +1,23 @@
-"""Shape arithmetic: broadcasting and indexing, without the data."""
+"""Shape arithmetic: broadcasting and indexing, worked out from the shapes alone."""
 
-from dataclasses import dataclass
-from itertools import zip_longest
-from typing import Any
+from itertools import pairwise, zip_longest
+from typing import Any, NamedTuple
 
-from tdtutor.diagnosis.costs import is_inert, size_of, spend
-from tdtutor.diagnosis.values import UNKNOWN, Shape, dtype_of, is_array, shape_of
+from tdtutor.adapters.objects import UNKNOWN, Shape
 from tdtutor.diagnosis.wording import count
+from tdtutor.layout.values import dtype_of, is_array, numbers_of, shape_of
 from tdtutor.render.plain import shape_text
 
-_MOST_SCANNED = 20_000_000  # a scan allocates nothing
 
-
-@dataclass(frozen=True, slots=True)
-class IndexConflict:
+class IndexConflict(NamedTuple):
     words: str  # with a `{}` for each part of the index that it names
     parts: tuple[int, ...]
     sizes: tuple[int, ...] = ()
 
 
 def broadcast(*shapes: Shape) -> Shape | None:
-    sizes = [
-        set(axis) - {1} or {1} for axis in zip_longest(*(s[::-1] for s in shapes), fillvalue=1)
-    ]
+    axes = zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1)
+    sizes = [set(axis) - {1} or {1} for axis in axes]
     return None if any(len(axis) > 1 for axis in sizes) else tuple(map(min, reversed(sizes)))
 
 
@@ -32,41 +27,44 @@ def clashing_sizes(first: Shape, second: Shape) -> tuple[int, ...]:
 
 
 def span_of(indices: Any) -> tuple[int, int] | None:
-    """The least and the greatest of some whole numbers."""
+    """The least and the greatest of some whole numbers, if they can be read."""
     if type(indices) is int:
         return indices, indices
-    if not is_inert(indices, _MOST_SCANNED):
-        return None
-    if type(indices) in (list, range):
-        is_whole = len(indices) > 0 and all(type(index) is int for index in indices)
+    if type(indices) is range:
+        return (min(indices[0], indices[-1]), max(indices[0], indices[-1])) if indices else None
+    if type(indices) is list:
+        is_whole = bool(indices) and all(type(index) is int for index in indices)
         return (min(indices), max(indices)) if is_whole else None
-    if "int" not in dtype_of(indices) or 0 in (shape_of(indices) or ()):
-        return None
-    spend(size_of(indices) // 4)
-    return int(indices.min()), int(indices.max())
+    numbers = numbers_of(indices) if "int" in dtype_of(indices) else None
+    return None if numbers is None else (int(numbers.min()), int(numbers.max()))
 
 
 def _index_shape(part: Any) -> Shape | None:
-    return (len(part),) if type(part) in (list, range) else shape_of(part)
+    return (len(part),) if type(part) in (list, range) and span_of(part) else shape_of(part)
 
 
 def _is_mask(part: Any) -> bool:
     return is_array(part) and dtype_of(part) == "bool"
 
 
-def index_conflict(shape: Shape, index: Any) -> IndexConflict | None:
-    """Why an index does not fit a shape."""
-    parts = list(index) if type(index) is tuple else [index]
-    if any(part is UNKNOWN or type(part) is str for part in parts):
-        return None
-    widths = [
+def _widths(parts: list[Any]) -> list[int]:
+    """How many axes each part of an index takes."""
+    return [
         0 if part is None or part is ... else len(shape_of(part) or ()) if _is_mask(part) else 1
         for part in parts
     ]
+
+
+def index_conflict(shape: Shape, index: Any) -> IndexConflict | None:
+    """Why an index does not fit a shape."""
+    parts = list(index) if type(index) is tuple else [index]
+    widths = _widths(parts)
+    if any(type(part) is str for part in parts) or index is UNKNOWN:
+        return None
     if sum(widths) > len(shape):
         return IndexConflict(f"it is indexed on {count(sum(widths), 'axis')}", ())
     lists = [(at, s) for at, p in enumerate(parts) if (s := _index_shape(p)) and not _is_mask(p)]
-    for (first, one), (second, other) in zip(lists, lists[1:], strict=False):
+    for (first, one), (second, other) in pairwise(lists):
         if broadcast(one, other) is None:
             words = f"its indices do not pair up: {{}} has shape {shape_text(one)} and {{}} has "
             return IndexConflict(
@@ -74,14 +72,46 @@ def index_conflict(shape: Shape, index: Any) -> IndexConflict | None:
             )
     axis = 0
     for at, (part, width) in enumerate(zip(parts, widths, strict=True)):
+        if part is UNKNOWN:  # it may be a mask over several axes
+            return None
         if part is ...:
             axis += len(shape) - sum(widths)
         elif _is_mask(part) and (mask := shape_of(part) or ()) != shape[axis : axis + width]:
-            words = f"the mask {{}} has shape {shape_text(mask)}"
-            return IndexConflict(words, (at,), (mask[0], shape[axis]))
-        elif (span := span_of(part)) and not -shape[axis] <= span[0] <= span[1] < shape[axis]:
+            sizes = next((p for p in zip(mask, shape[axis:], strict=False) if p[0] != p[1]), ())
+            return IndexConflict(f"the mask {{}} has shape {shape_text(mask)}", (at,), sizes)
+        elif (
+            (span := span_of(part))
+            and axis < len(shape)
+            and not -shape[axis] <= span[0] <= span[1] < shape[axis]
+        ):
             reach = span[1] if span[1] >= shape[axis] else span[0]
             words = f"{{}} reaches {reach} on axis {axis}, which has size {shape[axis]}"
             return IndexConflict(words, (at,), (span[1] + 1, shape[axis]))
         axis += width
     return None
+
+
+def indexed_shape(shape: Shape, index: Any) -> Shape | None:
+    """What an index selects. None unless it is certain: a mask's count, for one, is in its data."""
+    parts = list(index) if type(index) is tuple else [index]
+    lists = [part for part in parts if _index_shape(part) is not None]
+    spare = len(shape) - sum(_widths(parts))
+    if spare < 0 or any(map(_is_mask, parts)) or (lists and len(parts) > 1):
+        return None
+    result, sizes = [], list(shape)
+    for part in parts:
+        if part is ...:
+            result, sizes, spare = result + sizes[:spare], sizes[spare:], 0
+        elif part is None:
+            result.append(1)
+        elif type(part) is slice:
+            ends = (part.start, part.stop, part.step)
+            if not all(end is None or type(end) is int for end in ends) or part.step == 0:
+                return None
+            result.append(len(range(sizes.pop(0))[part]))
+        elif type(part) is int or lists:
+            result += _index_shape(part) or ()
+            del sizes[0]
+        else:
+            return None
+    return (*result, *sizes)

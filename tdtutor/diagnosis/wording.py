@@ -1,58 +1,47 @@
-"""Put names, shapes and findings into words."""
+"""Put names, keys and layouts into words."""
 
 import ast
 from collections.abc import Iterable, Sequence
-from typing import Any
 
-from tdtutor.diagnosis.values import (
-    UNKNOWN,
-    dtype_of,
-    is_a,
-    is_array,
-    is_tensordict,
-    items_of,
-    shape_of,
-    type_name,
-)
-from tdtutor.records import Finding, KeyPath
+from tdtutor.adapters.objects import UNKNOWN, is_a, items_of, type_name
+from tdtutor.adapters.tensordict import is_tensordict
+from tdtutor.layout.values import dtype_of, is_array, shape_of
+from tdtutor.records import KeyPath, Mismatch
 from tdtutor.render.plain import noun_for, shape_text
 
-LONGEST = 600  # characters of cause and fix together
-_LONGEST_CODE = 90
+_LONGEST_CODE, _LONGEST_QUOTE = 90, 170
+_KINDS = {"int": "an int", "float": "a float", "str": "a str"}
 
 
-def finding(cause: str, fix: str, lesson: str | None, *, extras: Any = (), **facts: Any) -> Finding:
-    """A finding within the length limit. Each of `extras` joins the cause if there is room."""
-    fix = _clip(fix, max(LONGEST // 2, LONGEST - len(cause) - 1))
-    room = LONGEST - len(fix) - 1
-    cause = _clip(cause[:1].upper() + cause[1:], room)
-    for extra in extras:
-        if extra and extra not in cause and len(cause) + 1 + len(extra) <= room:
-            cause += f" {extra}"
-    return Finding(cause=cause, fix=fix, lesson=lesson, **facts)
-
-
-def _clip(text: str, room: int) -> str:
-    if len(text) <= room:
-        return text
-    text = text[: room - 2]
-    return text + "…" + "`" * (text.count("`") % 2)
+def source_of(node: ast.AST) -> str:
+    return ast.unparse(node).replace("'", '"')
 
 
 def code(source: str | ast.AST) -> str:
-    text = source if isinstance(source, str) else ast.unparse(source).replace("'", '"')
-    text = text.replace("`", "'")
+    text = (source if isinstance(source, str) else source_of(source)).replace("`", "'")
     return f"`{text if len(text) <= _LONGEST_CODE else text[: _LONGEST_CODE - 1] + '…'}`"
+
+
+def quoted(message: str) -> str:
+    """A library's own words, on one line."""
+    text = " ".join(message.replace("`", "'").split()).rstrip(".")
+    return f"“{text if len(text) <= _LONGEST_QUOTE else text[: _LONGEST_QUOTE - 1] + '…'}”"
 
 
 def key_source(path: KeyPath) -> str:
     """A key as one would type it."""
-    quoted = ", ".join(f'"{part}"' for part in path)
-    return quoted if len(path) == 1 else f"({quoted})"
+    parts = ", ".join(f'"{part}"' for part in path)
+    return parts if len(path) == 1 else f"({parts})"
 
 
 def key_code(path: KeyPath) -> str:
     return code(key_source(path))
+
+
+def field_words(path: KeyPath) -> str:
+    """A key, or a position in a tuple."""
+    is_position = all(part.isdigit() for part in path)
+    return "" if not path else f"item {'.'.join(path)}" if is_position else key_code(path)
 
 
 def keys_code(paths: Iterable[KeyPath], most: int = 6) -> str:
@@ -87,4 +76,16 @@ def describe(value: object) -> str:
     if (items := items_of(value)) is not None:
         return f"a {type_name(value)} of {count(len(items), 'item')}"
     name = type_name(value)
-    return f"{'an' if name[0] in 'aeioAEIO' else 'a'} {name}"
+    return f"{'an' if name[:1] in 'aeioAEIO' else 'a'} {name}"
+
+
+def mismatch_words(subject: str, mismatch: Mismatch, noun: str = "entry") -> str:
+    """One disagreement as a sentence. `subject` names what disagrees."""
+    odd, agreeing = f"{noun} {mismatch.entry}", mismatch.total - mismatch.differing
+    rest = f"{noun} {mismatch.reference}"
+    if mismatch.has_majority:
+        rest = f"{agreeing} of the {mismatch.total}" if mismatch.differing > 1 else "all the others"
+    verbs = {"presence": "is", "kind": "is", "device": "is on device"}
+    verb = verbs.get(mismatch.aspect, f"has {mismatch.aspect}")
+    actual, expected = (_KINDS.get(text, text) for text in (mismatch.actual, mismatch.expected))
+    return f"{subject} {verb} {actual} in {odd}, but {expected} in {rest}."

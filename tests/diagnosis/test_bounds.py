@@ -1,4 +1,4 @@
-"""On data of a real run's size, `diagnose` still answers, and computes next to nothing."""
+"""On data of a real run's size, `diagnose` still answers, and takes little memory."""
 
 import re
 from collections import deque
@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from diagnosis.programs.common import expects, in_a_worker
+from diagnosis.programs.common import expects, in_a_worker, no_finding
 from tensordict import TensorDict
 from torch import nn
 from torch.utils.data import DataLoader
@@ -36,64 +36,64 @@ def dataset():
     return [{"x": torch.zeros(2)}] * MILLION
 
 
-@expects("frames.mean(1)", "[64, 500, 500]")
+@expects("broadcast/unlike-shapes", "frames.mean(1)", "500 meets 7")
 def reduction_of_a_large_tensor():
     frames = huge(64, 3, 500, 500)
     frames.mean(1) + torch.zeros(7)
 
 
-@expects("rows[:, None] * rows", "[5000, 5000]")
+@expects("operand/refused-shapes", "rows[:, None] * rows", "(5000,5000)")
 def outer_product():
     rows = np.zeros(5_000, np.float32)
     rows[:, None] * rows + np.zeros(7)
 
 
-@expects("features", "float64")
+@expects("operand/dtype", "features", "float64")
 def dtype_at_a_large_layer():
     features = huge(8_192, 2_048, dtype=torch.float64)
     nn.Linear(2_048, 2_048)(features)
 
 
-@expects("picks", "int64")
+@expects("operand/dtype", "picks", "int64")
 def float_index_into_a_large_table():
     table, picks = huge(MILLION, 1_000), torch.zeros(32)
     table[picks]
 
 
-@expects("update", "[1000000, 1000]")
+@expects("operand/refused-shapes", "update", "[7]")
 def masked_write_into_a_large_table():
     table, update = huge(MILLION, 1_000), torch.zeros(7)
     table[torch.ones(MILLION, dtype=torch.bool)] = update
 
 
-@expects("obs", "[9]")
+@expects("storage/write", "obs", "[9]")
 def write_to_a_large_storage():
     buffer = ReplayBuffer(storage=LazyTensorStorage(MILLION))
     buffer.extend(TensorDict(obs=torch.zeros(4, 8), batch_size=[4]))
     buffer.extend(TensorDict(obs=torch.zeros(4, 9), batch_size=[4]))
 
 
-@expects("x", entry=1)
+@expects("sample/unlike-samples", "x", entry=1)
 def odd_sample_in_a_long_list():
     samples = dataset()
     samples[1] = {"x": torch.zeros(3)}
     next(iter(DataLoader(samples, batch_size=4)))
 
 
-@expects("x", entry=1)
+@expects("sample/worker-collation", "x", entry=1)
 def odd_sample_in_a_worker():
     samples = dataset()
     samples[1] = {"x": torch.zeros(3)}
     in_a_worker(samples, batch_size=4)
 
 
-@expects('"y"')
+@expects("key/missing", '"y"')
 def missing_key_in_a_long_comprehension():
     samples = dataset()
     return [sample["y"] for sample in samples]
 
 
-@expects("parts", entry=2)
+@expects("batch-size/unlike-entries", "parts", entry=2)
 def large_bystanders():
     samples, memory = dataset(), deque(dataset())
     vocabulary = {str(at): at for at in range(MILLION // 4)}
@@ -101,7 +101,7 @@ def large_bystanders():
     torch.stack(parts), samples, memory, vocabulary
 
 
-@expects("[2]", "[3]")
+@expects("broadcast/unlike-shapes", "2 meets 3")
 def huge_globals_under_deep_recursion():
     def descend(depth):
         if depth:
@@ -113,13 +113,21 @@ def huge_globals_under_deep_recursion():
     scope["again"](700)
 
 
-@expects()
+@expects("key/missing", '"position"')
+def dicts_that_refer_to_each_other():
+    agents = [{"pos": torch.zeros(2)} for _ in range(40)]
+    for agent in agents:
+        agent["others"] = {str(at): other for at, other in enumerate(agents)}
+    agent["position"]
+
+
+@no_finding
 def costly_rounds_of_a_comprehension():
     weights = torch.zeros(300, 300)
     return [(weights @ weights).to("cpu" if at < 150 else "gpu") for at in range(200)]
 
 
-@expects()
+@no_finding
 def sizes_that_ask_for_too_much():
     torch.zeros(10**7, 10**7) + 2 ** (10**12)
 
@@ -135,7 +143,7 @@ def test_a_diagnosis_takes_little_memory(program):
         program()
     before = peak_bytes(restart=True)
     findings = diagnose(caught.value).findings
-    assert bool(findings) == bool(program.names)
+    assert [each.rule for each in findings[:1]] == [program.rule] * bool(program.rule)
     assert all(name in findings[0].cause + findings[0].fix for name in program.names), findings
     assert program.entry is None or findings[0].entry == program.entry
     assert peak_bytes() - before < MOST_BYTES

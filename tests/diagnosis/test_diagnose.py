@@ -6,27 +6,22 @@ import subprocess
 import sys
 import warnings
 import weakref
+from dataclasses import replace
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from diagnosis.programs.common import error_of
 from IPython.core.interactiveshell import InteractiveShell
 from tensordict import TensorDict, lazy_stack
 from torch.overrides import TorchFunctionMode
 from torch.utils.data import DataLoader
 
-from tdtutor import diagnose
-from tdtutor.diagnosis import rules
-from tdtutor.diagnosis.wording import LONGEST
+from tdtutor import diagnose, show, watch
+from tdtutor.diagnosis import engine, rules
+from tdtutor.diagnosis.reports import LONGEST
 from tdtutor.recording.frames import is_user_code, user_line
-
-
-def error_of(program, *arguments):
-    try:
-        program(*arguments)
-    except Exception as error:
-        return error
-    pytest.fail("the program did not raise")
 
 
 def uneven_stack(key="depth"):
@@ -87,13 +82,44 @@ def test_chained_and_grouped_errors_are_followed():
     assert diagnose(ExceptionGroup("both", [OSError(), error_of(uneven_stack)])).findings
 
 
-def test_odd_errors_and_a_broken_rule_raise_nothing(monkeypatch):
+def test_odd_errors_raise_nothing():
     looped = RuntimeError()
     looped.__cause__ = looped
     assert diagnose(looped).findings == []
     assert diagnose(error_of(lambda: (again := lambda: again())())).findings == []
-    monkeypatch.setattr(rules, "RULES", (lambda scene: 1 / 0, *rules.RULES))
-    assert diagnose(error_of(uneven_stack)).findings
+
+
+def test_a_broken_rule_is_shown_and_logged_and_the_rest_still_answer(monkeypatch, no_rule_breaks):
+    sound = engine.all_rules()
+    broken = replace(sound[0], id="test/broken", at=lambda scene: [misspelt])  # noqa: F821
+    monkeypatch.setattr(engine, "all_rules", lambda: (broken, *sound))
+    result = diagnose(error_of(uneven_stack))
+    assert result.findings[0].rule == "rollout/unlike-steps"
+    assert result.errors == ["test/broken: NameError: name 'misspelt' is not defined"]
+    assert result.errors[0] in repr(result)
+    assert "Traceback" in no_rule_breaks.pop()
+
+
+def test_a_temporary_is_gone_unless_the_run_was_watched():
+    def program():
+        first, second, states = torch.nn.Linear(4, 3), torch.nn.Linear(4, 2), torch.rand(8, 4)
+        first(states) + second(states)
+
+    bare = diagnose(error_of(program))
+    assert "are gone" in bare.findings[0].cause
+    assert "watch()" in bare.notes[0]
+    with watch():
+        error = error_of(program)
+    watched = diagnose(error)
+    assert "`first(states)` has shape [8, 3] and `second(states)` has [8, 2]" in repr(watched)
+    assert watched.notes == []
+
+
+def test_the_note_on_watch_comes_only_where_it_would_help():
+    assert diagnose(error_of(int, "x")).notes == []
+    nan = torch.tensor([float("nan")])
+    refusal = error_of(lambda: torch.distributions.Normal(nan, 1.0, validate_args=True))
+    assert "watch(values=True)" in diagnose(refusal).notes[0]
 
 
 def test_a_long_key_stays_within_the_limit():
@@ -155,7 +181,7 @@ def test_data_random_state_and_the_error_are_left_alone():
     visits, weights = torch.ones(3, dtype=torch.int64), torch.ones(3, dtype=torch.int64)
     errors = [
         error_of(lambda: visits.add_(torch.rand(3))),
-        error_of(lambda: torch.multinomial(weights, 2)),
+        error_of(lambda: torch.multinomial(weights, 4)),
     ]
 
     def state():
@@ -217,10 +243,48 @@ def test_no_frame_is_kept_alive(failing):
 
     gc.disable()
     try:
-        diagnose(error_of(program))
+        result = diagnose(error_of(program))
+        assert result.findings
         assert references[0]() is None
     finally:
         gc.enable()
+
+
+def test_a_running_frame_can_still_free_its_tensors():
+    tensor = torch.ones(3)
+    reference = weakref.ref(tensor)
+    try:
+        tensor + torch.ones(4)
+    except RuntimeError:
+        assert diagnose().findings
+    del tensor
+    assert reference() is None or sys.gettrace()  # a debugger needs its snapshot of the variables
+
+
+def test_the_properties_of_a_subclass_do_not_run():
+    calls = []
+
+    class Rows(torch.Tensor):
+        shape = dtype = is_nested = property(calls.append)
+
+    class Table(TensorDict):
+        batch_size = property(lambda self: calls.append(self) or self._batch_size)
+
+    class Limits(gym.spaces.Box):
+        shape = property(lambda self: calls.append(self) or self._shape)
+
+    class Dial(gym.Env):
+        def __init__(self, size):
+            self.observation_space, self.action_space = Limits(0, 1, (size,)), Limits(0, 1, (1,))
+
+    tensors = [torch.ones(size).as_subclass(Rows) for size in (2, 3)]
+    tables = [Table({"a": torch.ones(size)}, []) for size in (2, 3)]
+    errors = [error_of(lambda: torch.stack(tensors)), error_of(lambda: torch.stack(tables))]
+    errors.append(error_of(lambda: gym.vector.SyncVectorEnv([lambda: Dial(2), lambda: Dial(3)])))
+    calls.clear()
+    assert all(diagnose(error).findings[0].entry == 1 for error in errors)
+    assert all("odd" in repr(show(each)) for each in (tensors, tables))
+    assert calls == []
 
 
 def test_code_with_no_source_is_diagnosed_from_the_library_frames():

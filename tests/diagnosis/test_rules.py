@@ -1,107 +1,88 @@
-"""Every rule meets real failures, the same with their messages replaced, and near misses."""
+"""Every rule meets its example, real failures, and near misses that really reach it."""
 
-import json
+import ast
 import re
-import runpy
-import tomllib
-import warnings
-from functools import cache, partial
-from importlib import import_module
 from pathlib import Path
 
 import pytest
-import tensordict
+from diagnosis.catalogue import PAGE, PROGRAMS, SNAPSHOT, outcome, page, snapshot_entry
 
-from tdtutor import diagnose, diagnosis
-from tdtutor.diagnosis import rules
-from tdtutor.diagnosis.scene import scenes_of
-from tdtutor.diagnosis.wording import LONGEST
-from tdtutor.recording.frames import chain_of
+from tdtutor import diagnosis
+from tdtutor.course.manifest import builtin_folder, load_course
+from tdtutor.diagnosis.registry import all_rules
+from tdtutor.diagnosis.reports import LONGEST
 
-HERE = Path(__file__).parent
-COURSE = tomllib.loads((HERE.parents[1] / "notebooks/course.toml").read_text(encoding="utf-8"))
-LESSONS = {None, *(lesson["id"] for lesson in COURSE["lessons"])}
-# With one operand gone, the numbers in the message are the only evidence.
-NEEDS_THE_MESSAGE = {"operands.shape_temp"}
-
-
-def collect():
-    """Each program by name, with the names and the entry that its finding must give."""
-    programs = {}
-    for file in sorted((HERE / "programs").glob("*.py")):
-        for name, program in vars(import_module(f"diagnosis.programs.{file.stem}")).items():
-            if hasattr(program, "__code__") and hasattr(program, "names"):
-                programs[f"{file.stem}.{name}"] = program, program.names, program.entry
-    for case in json.loads((HERE / "cases/failing.json").read_text()):
-        script = partial(runpy.run_path, str(HERE / f"cases/failing/{case['id']}.py"))
-        programs[case["id"]] = script, case["must_name"], case["entry"]
-    for file in sorted((HERE / "cases/unrelated").glob("*.py")):
-        programs[file.stem] = partial(runpy.run_path, str(file)), (), None
-    return programs
-
-
-PROGRAMS = collect()
-FAILURES = [name for name, (_, names, _) in PROGRAMS.items() if names]
+RULE_IDS = [rule.id for rule in all_rules()]
+FAILURES = [name for name, program in PROGRAMS.items() if program.rule]
 NEAR_MISSES = [name for name in PROGRAMS if name not in FAILURES]
-
-
-@cache
-def outcome(name):
-    """The findings, the rule behind them, and the findings once the messages are replaced."""
-    with warnings.catch_warnings(action="ignore"), tensordict.set_list_to_stack(True):
-        try:
-            PROGRAMS[name][0]()
-        except Exception as error:
-            findings = diagnose(error).findings
-            # Run bare, so that a rule which trips fails the test and is not passed over.
-            with diagnosis._leaving_no_trace():
-                scenes = scenes_of(error)
-                fired = (rule for rule in rules.RULES for scene in scenes if list(rule(scene)))
-                rule = next(fired, None)
-            for link in chain_of(error):
-                link.args = ("reworded",)
-            reworded = diagnose(error).findings
-            # Left to the garbage collector, a loader waits five seconds for its workers.
-            for scene in scenes:
-                for frame in scene.inside("_MultiProcessingDataLoaderIter"):
-                    frame.owner._shutdown_workers()
-            return findings, rule, reworded
-    pytest.fail("the program did not raise")
+IN_PROCESS = [name for name in FAILURES if "worker" not in PROGRAMS[name].rule]
+SOURCES = sorted((Path(diagnosis.__file__).parent / "rules").rglob("*.py"))
+REWRITE = "if the change is meant, run `python tests/diagnosis/catalogue.py`"
 
 
 @pytest.mark.parametrize("name", FAILURES)
-def test_a_real_failure_is_named(name):
-    _, names, entry = PROGRAMS[name]
-    findings, _, _ = outcome(name)
-    assert findings
-    first = findings[0]
+def test_a_real_failure_is_named_by_its_rule(name):
+    program, result = PROGRAMS[name], outcome(name)
+    assert [each.rule for each in result.findings[:1]] == [program.rule]
+    first = result.findings[0]
     text = f"{first.cause} {first.fix}"
-    assert [each for each in names if each not in text] == [], text
-    assert entry is None or first.entry == entry
+    assert [each for each in program.names if each not in text] == [], text
+    assert program.entry is None or first.entry == program.entry
+    assert {field: getattr(first, field) for field in program.fields} == program.fields
     assert len(text) <= LONGEST
     assert not re.search(r"0x[0-9a-f]{6}|site-packages|\{\}", text)
-    assert first.lesson in LESSONS
     assert first.line.text
-    for field, expected in getattr(PROGRAMS[name][0], "fields", {}).items():
-        assert getattr(first, field) == expected
+    rivals = [rule.id for rule in result.answering if rule.priority == result.answering[0].priority]
+    assert rivals == [program.rule], "the order within one priority must not decide"
+    if name not in RULE_IDS:
+        assert snapshot_entry(name) in SNAPSHOT.read_text(encoding="utf-8"), REWRITE
 
 
-@pytest.mark.parametrize("name", [name for name in FAILURES if name not in NEEDS_THE_MESSAGE])
-def test_the_message_does_not_matter(name):
-    findings, _, reworded = outcome(name)
-    assert findings
-    assert reworded == findings
+def test_the_page_of_rules_is_current():
+    assert PAGE.read_text(encoding="utf-8") == page(), REWRITE
+
+
+@pytest.mark.parametrize("name", IN_PROCESS)
+def test_watch_takes_nothing_away(name):
+    """With the real operands in hand, a rule that knows more may answer. None says "gone"."""
+    bare, watched = outcome(name).findings[0], outcome(name, watched=True).findings
+    assert watched
+    assert "gone" not in watched[0].cause
+    assert bare.rule in [each.rule for each in watched] or "gone" in bare.cause
 
 
 @pytest.mark.parametrize("name", NEAR_MISSES)
-def test_a_near_miss_gets_no_finding(name):
-    assert outcome(name)[0] == []
-
-
-def test_every_rule_explains_some_real_failure():
-    assert set(rules.RULES) - {outcome(name)[1] for name in FAILURES} == set()
+def test_a_near_miss_reaches_its_rules_and_gets_no_finding(name):
+    assert outcome(name).findings == []
+    assert set(getattr(PROGRAMS[name], "near", ())) - outcome(name).reached == set()
 
 
 def test_every_rule_has_a_near_miss_of_its_own():
-    covered = {rule for name in NEAR_MISSES for rule in getattr(PROGRAMS[name][0], "rules", ())}
-    assert covered == {rule.__name__ for rule in rules.RULES}
+    covered = {rule for name in NEAR_MISSES for rule in getattr(PROGRAMS[name], "near", ())}
+    assert covered == set(RULE_IDS)
+
+
+@pytest.mark.parametrize(
+    ("name", "lesson"),
+    [
+        ("rollout/unlike-steps", "collector_stacking"),
+        ("partial_batches.last_batch_index", "last_batch"),
+        ("api_drift.drift_run_checks", "collate_kwargs"),
+        ("api_drift.drift_load", None),
+        ("version/missing-name", None),
+    ],
+)
+def test_a_finding_has_a_lesson_only_where_one_fits(name, lesson):
+    assert outcome(name).findings[0].lesson == lesson
+
+
+@pytest.mark.parametrize("source", SOURCES, ids=lambda path: f"{path.parent.name}/{path.name}")
+def test_a_rule_reads_no_private_state_and_names_no_lesson(source):
+    nodes = list(ast.walk(ast.parse(source.read_text(encoding="utf-8"))))
+    used = {getattr(node, "attr", None) or getattr(node, "id", None) for node in nodes}
+    assert not used & {"state_of", "local"}
+    texts = {node.value for node in nodes if isinstance(node, ast.Constant)}
+    private = {text for text in texts if re.fullmatch(r"_[a-z]\w+", str(text))}
+    assert private <= {"_key", "_transpose"} or source.name == "renames.py"
+    lessons = {lesson.id for lesson in load_course(builtin_folder()).lessons}
+    assert not texts & lessons - {"batch_dims"}  # which is an attribute of a TensorDict too

@@ -2,7 +2,12 @@
 
 import numpy as np
 import torch
-from diagnosis.programs.common import Gauge, actor_and_critic, expects, rows_of
+from diagnosis.programs.common import (
+    Gauge,
+    actor_and_critic,
+    expects,
+    rows_of,
+)
 from tensordict import TensorDict
 from tensordict.nn import TensorDictModule
 from torch import nn
@@ -22,52 +27,52 @@ from torchrl.objectives import ClipPPOLoss, DQNLoss, SoftUpdate
 from torchrl.objectives.value import GAE
 
 
-@expects("Collector")
+@expects("api/missing-name", "Collector")
 def drift_sync():
     from torchrl.collectors import SyncDataCollector  # noqa: F401, F811, I001
 
 
-@expects("MultiSyncCollector")
+@expects("api/missing-name", "MultiSyncCollector")
 def drift_multi():
     from torchrl.collectors import MultiSyncDataCollector  # noqa: F401, F811, I001
 
 
-@expects("Composite")
+@expects("api/missing-name", "Composite")
 def drift_comp():
     from torchrl.data.tensor_specs import CompositeSpec, BoundedTensorSpec  # noqa: F401, F811, I001
 
 
-@expects("Collector")
+@expects("api/missing-name", "Collector")
 def drift_path():
     from torchrl.collectors.collectors import SyncDataCollector  # noqa: F401, F811, I001
 
 
-@expects("MemoryMappedTensor")
+@expects("api/missing-name", "MemoryMappedTensor")
 def drift_memmap():
     from tensordict import MemmapTensor  # noqa: F401, F811, I001
 
 
-@expects("from tensordict import")
+@expects("api/missing-name", "from tensordict import")
 def drift_proto():
     from tensordict.prototype import tensorclass, symbolic_trace, is_tensorclass  # noqa: F401, F811, I001
 
 
-@expects("EGreedyModule")
+@expects("api/retired", "EGreedyModule")
 def drift_egreedy():
     EGreedyWrapper(TensorDictModule(nn.Linear(3, 2), ["o"], ["action"]))
 
 
-@expects("NormalParamExtractor")
+@expects("api/retired", "NormalParamExtractor")
 def drift_normal():
     NormalParamWrapper(nn.Linear(3, 2))
 
 
-@expects("set_exploration_type")
+@expects("api/missing-name", "set_exploration_type")
 def drift_mode():
     from torchrl.envs.utils import set_exploration_mode  # noqa: F401, F811, I001
 
 
-@expects("low")
+@expects("api/stray-keyword", "low")
 def drift_min():
     ProbabilisticActor(
         TensorDictModule(lambda x: (x, x.exp()), ["x"], ["loc", "scale"]),
@@ -77,30 +82,30 @@ def drift_min():
     )(rows_of(2, x=torch.rand(2, 1)))
 
 
-@expects("make_value_estimator")
+@expects("api/stray-keyword", "make_value_estimator")
 def drift_gamma():
     a, c = actor_and_critic()
     ClipPPOLoss(a, c, gamma=0.9)
 
 
-@expects("critic_coeff")
+@expects("api/stray-keyword", "critic_coeff")
 def drift_critic():
     a, c = actor_and_critic()
     ClipPPOLoss(a, c, critic_coef=1.0)
 
 
-@expects("set_keys")
+@expects("api/stray-keyword", "set_keys")
 def drift_gaekey():
     a, c = actor_and_critic()
     GAE(gamma=0.9, lmbda=0.9, value_network=c, value_key="v")
 
 
-@expects("exploration_type")
+@expects("api/stray-keyword", "exploration_type")
 def drift_coll():
     Collector(Gauge(), frames_per_batch=3, exploration_mode="random")
 
 
-@expects("_run_checks")
+@expects("api/stray-keyword", "_run_checks")
 def drift_run_checks():
     def coll(b):
         return TensorDict({"x": torch.stack(b)}, batch_size=[4], _run_checks=False)
@@ -108,22 +113,22 @@ def drift_run_checks():
     next(iter(DataLoader(list(torch.rand(4, 2)), batch_size=4, collate_fn=coll)))
 
 
-@expects("_run_checks")
+@expects("api/stray-keyword", "_run_checks")
 def drift_run_checks2():
     TensorDict(x=torch.rand(4), batch_size=[4], _run_checks=False)
 
 
-@expects("batch_size")
+@expects("api/stray-keyword", "batch_size")
 def drift_typo():
     TensorDict({"x": torch.rand(4)}, batchsize=[4])
 
 
-@expects("next(")
+@expects("version/missing-name", "next(")
 def drift_next():
     iter(DataLoader([1, 2])).next()
 
 
-@expects("weights_only")
+@expects("version/setup", "weights_only")
 def drift_load():
     import io
 
@@ -133,57 +138,57 @@ def drift_load():
     torch.load(b)
 
 
-@expects("storage")
+@expects("api/missing-argument", "storage")
 def drift_rbpos():
     ReplayBuffer(LazyTensorStorage(3))
 
 
-@expects("low")
+@expects("api/missing-name", "low")
 def drift_specmin():
     Bounded(0, 1, (2,)).space.minimum
 
 
-@expects("set_recurrent_mode")
+@expects("api/retired", "set_recurrent_mode")
 def drift_recmode():
     LSTMModule(input_size=3, hidden_size=4, in_key="a", out_key="b").set_recurrent_mode(True)
 
 
-@expects("base_env")
+@expects("api/stray-keyword", "base_env")
 def drift_env():
     TransformedEnv(env=Gauge())
 
 
-@expects("eps")
+@expects("api/retired", "eps")
 def drift_soft():
     r = DQNLoss(QValueActor(nn.Linear(4, 2), action_space="one_hot"), action_space="one_hot")
     SoftUpdate(r)
 
 
-@expects("from_module")
+@expects("api/missing-name", "from_module")
 def drift_func():
     from tensordict.nn import make_functional
 
     make_functional(nn.Linear(2, 2))
 
 
-@expects("Unbounded")
+@expects("api/missing-name", "Unbounded")
 def drift_attr():
     import torchrl
 
     torchrl.data.UnboundedContinuousTensorSpec(3)
 
 
-@expects("action_log_prob")
+@expects("key/missing", "action_log_prob")
 def drift_lp():
     a, c = actor_and_critic(return_log_prob=True)
     GymEnv("CartPole-v1").rollout(5, a)["sample_log_prob"]
 
 
-@expects("bool_")
+@expects("version/missing-name", "bool_")
 def drift_bool8():
     np.bool8
 
 
-@expects("dim")
+@expects("api/missing-argument", "dim")
 def drift_catframes():
     CatFrames(4)

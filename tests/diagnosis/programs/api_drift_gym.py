@@ -8,24 +8,24 @@ from torch import nn
 from torchrl.envs import GymWrapper
 
 
-@expects("autoreset_mode")
+@expects("vector-info/autoreset", "autoreset_mode")
 def next_step():
     GymWrapper(gym.vector.SyncVectorEnv([lambda: gym.make("CartPole-v1")] * 2)).rollout(3)
 
 
-@expects("reset(seed")
+@expects("api/missing-name", "reset(seed")
 def drift_seed():
     gym.make("CartPole-v1").seed(1)
 
 
-@expects("info")
+@expects("api/reset-pair", "info")
 def drift_reset():
     env = gym.make("CartPole-v1")
     state = env.reset()
     torch.from_numpy(state)
 
 
-@expects("info")
+@expects("api/reset-pair", "info")
 def drift_reset2():
     env = gym.make("CartPole-v1")
     state = env.reset()
@@ -36,7 +36,7 @@ def drift_reset2():
     act(state)
 
 
-@expects("truncated")
+@expects("api/env-protocol", "truncated")
 def drift_oldenv():
     class OwnEnv(gym.Env):
         observation_space = gym.spaces.Box(0, 1, (2,))
@@ -51,7 +51,7 @@ def drift_oldenv():
     GymWrapper(OwnEnv()).rollout(3)
 
 
-@expects("seed")
+@expects("api/env-protocol", "seed")
 def drift_oldreset():
     class OwnEnv(gym.Env):
         observation_space = gym.spaces.Box(0, 1, (2,))
@@ -63,39 +63,39 @@ def drift_oldreset():
     gym.vector.SyncVectorEnv([OwnEnv] * 2).reset()
 
 
-@expects("unwrapped")
+@expects("api/missing-name", "unwrapped")
 def drift_wrap():
     gym.make("CartPole-v1").gravity
 
 
-@expects("FrameStackObservation")
+@expects("api/missing-name", "FrameStackObservation")
 def drift_stack():
     gym.wrappers.FrameStack(gym.make("CartPole-v1"), 4)
 
 
-@expects("make_vec")
+@expects("api/missing-name", "make_vec")
 def drift_vecmake():
     gym.vector.make("CartPole-v1", 2)
 
 
-@expects("observation_space")
+@expects("api/missing-argument", "observation_space")
 def drift_trobs():
     gym.wrappers.TransformObservation(gym.make("CartPole-v1"), lambda o: o)
 
 
-@expects("render_mode")
+@expects("api/stray-keyword", "render_mode")
 def drift_render():
     e = gym.make("CartPole-v1")
     e.reset()
     e.render(mode="rgb_array")
 
 
-@expects("Pendulum-v1")
+@expects("api/retired", "Pendulum-v1")
 def drift_ver():
     gym.make("Pendulum-v0")
 
 
-@expects("DictInfoToList")
+@expects("vector-info/read", "DictInfoToList")
 def drift_infos():
     envs = gym.make_vec("CartPole-v1", 2, vectorization_mode="sync")
     envs.reset()
@@ -103,20 +103,20 @@ def drift_infos():
     infos[0]
 
 
-@expects("info")
+@expects("api/env-protocol", "info")
 def drift_unpack_reset():
     env = gym.make("CartPole-v1")
     a, b, c, d = env.reset()
 
 
-@expects("final_info")
+@expects("vector-info/autoreset", "final_info")
 def drift_final_info():
     envs = gym.make_vec("CartPole-v1", 2, vectorization_mode="sync")
     infos = envs.reset()[1]
     infos["final_info"]
 
 
-@expects("state", "obs, info")
+@expects("api/reset-pair", "state", "obs, info")
 def reset_pair_as_an_array():
     state = gym.make("CartPole-v1").reset()
     state.reshape(1, -1)

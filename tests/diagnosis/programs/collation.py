@@ -8,7 +8,7 @@ from tensordict import TensorDict, lazy_stack
 from torch.utils.data import DataLoader, Dataset
 
 
-@expects("boxes", entry=1)
+@expects("sample/unlike-samples", "Item 1", "dataset[1]", entry=1)
 def tuple_collate():
     class Samples(Dataset):
         def __len__(self):
@@ -22,26 +22,26 @@ def tuple_collate():
     next(iter(DataLoader(Samples(), batch_size=4)))
 
 
-@expects("tags", entry=2)
+@expects("sample/unlike-samples", "tags", entry=2)
 def list_collate():
     rows = [{"x": torch.rand(2), "tags": ["a"] * n} for n in (2, 2, 3, 2)]
     next(iter(DataLoader(rows, batch_size=4)))
 
 
-@expects("caption", entry=2)
+@expects("sample/unlike-samples", "caption", entry=2)
 def none_collate():
     rows = [{"x": torch.rand(2), "caption": torch.rand(1)} for n in range(4)]
     rows[2]["caption"] = None
     next(iter(DataLoader(rows, batch_size=4)))
 
 
-@expects("caption")
+@expects("sample/uncollatable", "caption")
 def allnone():
     rows = [{"x": torch.rand(2), "caption": None} for n in range(4)]
     next(iter(DataLoader(rows, batch_size=4)))
 
 
-@expects("mel", entry=2)
+@expects("sample/unlike-samples", "mel", entry=2)
 def comp_shape():
     rows = [{"x": torch.rand(2), "mel": torch.rand(n, 4)} for n in (3, 3, 5, 3)]
 
@@ -51,7 +51,7 @@ def comp_shape():
     next(iter(DataLoader(rows, batch_size=4, collate_fn=coll)))
 
 
-@expects("full")
+@expects("ragged/unlike-lengths", "full")
 def chat_misuse():
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers
     from torchrl.data.llm import History
@@ -83,14 +83,14 @@ def chat_misuse():
     env.step(td)
 
 
-@expects("attention_ids", entry=2)
+@expects("ragged/unlike-lengths", "attention_ids", entry=2)
 def hf_default():
     from transformers import default_data_collator
 
     default_data_collator([{"x": 1, "attention_ids": [1] * n} for n in (3, 3, 4, 3)])
 
 
-@expects("targets", entry=1)
+@expects("sample/unlike-samples", "targets", entry=1)
 def zip_coll():
     def coll(b):
         images, targets = zip(*b)
@@ -105,13 +105,13 @@ def zip_coll():
     )
 
 
-@expects("batch_size")
+@expects("batch-size/axes", "batch_size")
 def td_loader():
     table = TensorDict(x=torch.rand(4))
     next(iter(DataLoader(table, batch_size=2, shuffle=True, collate_fn=lambda x: x)))
 
 
-@expects("padding")
+@expects("ragged/unlike-lengths", "padding")
 def tok_pad():
     from tokenizers import Tokenizer, models, pre_tokenizers
     from transformers import PreTrainedTokenizerFast
@@ -121,7 +121,7 @@ def tok_pad():
     PreTrainedTokenizerFast(tokenizer_object=t)(["a a", "a"], return_tensors="pt")
 
 
-@expects("num_workers=0", "masks")
+@expects("sample/worker-collation", "num_workers=0", "masks")
 def worker_dataset():
     class Samples(Dataset):
         def __init__(self):
@@ -136,7 +136,7 @@ def worker_dataset():
     in_a_worker(Samples(), batch_size=4)
 
 
-@expects("image", "copy()", entry=1, key=("view", "image"))
+@expects("sample/uncollatable", "image", "copy()", entry=1, key=("view", "image"))
 def flipped_array_in_one_sample():
     rows = [{"view": {"image": np.ones((2, 2))[::step]}} for step in (1, -1, 1)]
     next(iter(DataLoader(rows, batch_size=3)))

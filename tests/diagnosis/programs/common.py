@@ -10,24 +10,35 @@ from torchrl.envs import EnvBase
 from torchrl.modules import OneHotCategorical, ProbabilisticActor, ValueOperator
 
 
-def expects(*names, entry=None, **fields):
-    """Mark a failing program with what its finding must name. With no names, it must get none."""
+def expects(rule, *names, entry=None, **fields):
+    """Mark a failing program with the rule that must answer, and what its finding must name."""
 
     def mark(program):
-        program.names, program.entry, program.fields = names, entry, fields
+        program.rule, program.names, program.entry, program.fields = rule, names, entry, fields
         return program
 
     return mark
+
+
+no_finding = expects(None)
 
 
 def near_miss_of(*rules):
     """Mark an error at the very place that these rules watch, but with another cause."""
 
     def mark(program):
-        program.rules = rules
-        return expects()(program)
+        program.near = rules
+        return no_finding(program)
 
     return mark
+
+
+def error_of(program, *arguments):
+    try:
+        program(*arguments)
+    except Exception as error:
+        return error
+    raise AssertionError("the program did not raise")
 
 
 def in_a_worker(dataset, **options):

@@ -7,19 +7,19 @@ from diagnosis.programs.common import expects
 from torchrl.envs import GymWrapper, default_info_dict_reader
 
 
-@expects("action_space")
+@expects("spec/value", "action_space")
 def gym_action():
     env = gym.make("CartPole-v1")
     env.reset()
     env.step(np.array([1]))
 
 
-@expects("observation_space", entry=1)
+@expects("spec/sub-env-spaces", "observation_space", entry=1)
 def vec_spaces():
     gym.vector.SyncVectorEnv([lambda: gym.make("CartPole-v1"), lambda: gym.make("Acrobot-v1")])
 
 
-@expects("fuel")
+@expects("spec/declaration", "fuel")
 def info_reader():
     class OwnEnv(gym.Wrapper):
         def reset(self, **k):
@@ -37,7 +37,7 @@ def info_reader():
     env.rollout(3)
 
 
-@expects("compass")
+@expects("spec/sub-env-output", "compass")
 def gym_dictkey():
     class OwnEnv(gym.Env):
         observation_space = gym.spaces.Dict(
@@ -51,7 +51,7 @@ def gym_dictkey():
     gym.vector.SyncVectorEnv([OwnEnv] * 2).reset()
 
 
-@expects("compass")
+@expects("key/missing", "compass")
 def gym_extra():
     class OwnEnv(gym.Env):
         observation_space = gym.spaces.Dict(pos=gym.spaces.Box(0, 1, (2,)))
@@ -66,7 +66,7 @@ def gym_extra():
     GymWrapper(OwnEnv()).rollout(2)
 
 
-@expects("observation_space")
+@expects("spec/sub-env-output", "observation_space")
 def gym_box():
     class OwnEnv(gym.Env):
         observation_space = gym.spaces.Box(0, 1, (2,))
@@ -78,7 +78,7 @@ def gym_box():
     gym.vector.SyncVectorEnv([OwnEnv] * 2).reset()
 
 
-@expects("pos", "float64")
+@expects("spec/env-data", "pos", "float64")
 def gym_check():
     from gymnasium.utils.env_checker import check_env
 
@@ -93,7 +93,7 @@ def gym_check():
     check_env(OwnEnv())
 
 
-@expects("reward")
+@expects("spec/sub-env-output", "reward")
 def gym_reward():
     class OwnEnv(gym.Env):
         observation_space = gym.spaces.Box(0, 1, (2,))
@@ -110,7 +110,7 @@ def gym_reward():
     v.step(np.array([0, 0]))
 
 
-@expects("contacts")
+@expects("vector-info/uneven-value", "contacts")
 def gym_info():
     class OwnEnv(gym.Env):
         observation_space = gym.spaces.Box(0, 1, (2,))
@@ -123,14 +123,14 @@ def gym_info():
     v.reset(seed=1)
 
 
-@expects("action_space")
+@expects("spec/sub-env-output", "action_space")
 def vec_actions():
     v = gym.make_vec("CartPole-v1", 3, vectorization_mode="sync")
     v.reset()
     v.step(np.array([0, 1]))
 
 
-@expects("SyncVectorEnv")
+@expects("worker/env", "SyncVectorEnv")
 def gym_async_worker():
     class OwnEnv(gym.Env):
         observation_space = gym.spaces.Box(0, 1, (2,))
@@ -148,17 +148,17 @@ class Dial(gym.Env):
         self.action_space = gym.spaces.Discrete(choices)
 
 
-@expects("heat", "high", entry=0, key="heat", actual="5")
+@expects("spec/sub-env-spaces", "heat", "high", entry=0, key="heat", actual="5")
 def sub_envs_with_other_bounds():
     gym.vector.SyncVectorEnv([lambda: Dial(top=5.0), Dial, Dial])
 
 
-@expects("action_space", entry=2)
+@expects("spec/sub-env-spaces", "action_space", entry=2)
 def sub_envs_with_other_choices():
     gym.vector.SyncVectorEnv([Dial, Dial, lambda: Dial(choices=3)])
 
 
-@expects("pushes", "action_space")
+@expects("spec/value", "pushes", "action_space")
 def actions_with_a_spare_axis():
     envs = gym.make_vec("CartPole-v1", 2, vectorization_mode="sync")
     envs.reset()
@@ -166,7 +166,7 @@ def actions_with_a_spare_axis():
     envs.step(pushes)
 
 
-@expects("observation_space", "Shortened", "state", lesson="env_specs")
+@expects("spec/observation", "observation_space", "Shortened", "state", lesson="env_specs")
 def wrapper_that_keeps_the_old_space():
     class Shortened(gym.ObservationWrapper):
         def observation(self, observation):
@@ -178,14 +178,14 @@ def wrapper_that_keeps_the_old_space():
     memory[0] = torch.as_tensor(state)
 
 
-@expects("in_features", lesson=None)
+@expects("operand/layer-input", "in_features", lesson=None)
 def network_that_ignores_a_true_space():
     env = gym.make("CartPole-v1")
     state, _ = env.reset()
     torch.nn.Linear(3, 2)(torch.as_tensor(state))
 
 
-@expects("in_features", lesson=None)
+@expects("operand/layer-input", "[4, 1]", "column", lesson=None)
 def observation_that_the_user_reshaped():
     env = gym.make("CartPole-v1")
     state, _ = env.reset()
@@ -210,33 +210,33 @@ def saved_infos():
     return [envs.step(np.zeros(3, int))[4] for _ in range(12)]
 
 
-@expects('"_gap"', entry=0, lesson="async_info")
+@expects("vector-info/read", '"_gap"', entry=0, lesson="async_info")
 def saved_infos_in_a_comprehension():
     infos = saved_infos()
     [info["gap"] for info in infos]
 
 
-@expects('"_gap"', entry=0, lesson="async_info")
+@expects("vector-info/read", '"_gap"', entry=0, lesson="async_info")
 def saved_infos_in_a_loop():
     infos = saved_infos()
     for info in infos:
         info["gap"].mean()
 
 
-@expects('"_speed"', '"gap"', lesson="async_info")
+@expects("vector-info/read", '"_speed"', '"gap"', lesson="async_info")
 def one_saved_info():
     info = saved_infos()[5]
     info["speed"]
 
 
-@expects('"_gap"', lesson="async_info")
+@expects("vector-info/read", '"_gap"', lesson="async_info")
 def info_taken_by_position():
     envs = leaning_carts()
     info = envs.step(np.zeros(3, int))[4]
     info["gap"]
 
 
-@expects('"final_obs"', "SAME_STEP", lesson="async_info")
+@expects("vector-info/autoreset", '"final_obs"', "SAME_STEP", lesson="async_info")
 def old_final_key_in_a_saved_info():
     info = saved_infos()[5]
     info["final_observation"]
@@ -249,14 +249,14 @@ def same_step_carts():
     return envs
 
 
-@expects('"_final_info"', "episode ends", lesson="async_info")
+@expects("vector-info/autoreset", '"_final_info"', "episode ends", lesson="async_info")
 def final_info_before_any_end():
     envs = same_step_carts()
     *_, info = envs.step(np.zeros(2, int))
     info["final_info"]
 
 
-@expects('is called `"final_obs"`', lesson="async_info")
+@expects("vector-info/autoreset", 'is called `"final_obs"`', lesson="async_info")
 def old_final_key_in_same_step_mode():
     envs = same_step_carts()
     *_, info = envs.step(np.zeros(2, int))

@@ -1,7 +1,12 @@
 """Real failures: keys."""
 
 import torch
-from diagnosis.programs.common import Gauge, actor_and_critic, expects, rows_of
+from diagnosis.programs.common import (
+    Gauge,
+    actor_and_critic,
+    expects,
+    rows_of,
+)
 from tensordict import TensorDict, lazy_stack
 from tensordict.nn import TensorDictModule, TensorDictSequential
 from torch import nn
@@ -21,25 +26,25 @@ from torchrl.objectives import ClipPPOLoss, DDPGLoss, DQNLoss
 from torchrl.objectives.value import GAE
 
 
-@expects("depth", entry=1)
+@expects("sample/unlike-samples", "depth", entry=1)
 def key_collate():
     rows = [{"x": torch.rand(2), "depth": torch.rand(1)} for n in range(4)]
     del rows[1]["depth"]
     next(iter(DataLoader(rows, batch_size=4)))
 
 
-@expects("next")
+@expects("key/missing", "next")
 def key_next():
     r = GymEnv("Pendulum-v1").rollout(3)
     r["reward"]
 
 
-@expects("lidar_scan")
+@expects("key/missing", "lidar_scan")
 def key_in():
     TensorDictModule(nn.Linear(3, 1), ["lidar"], ["y"])(rows_of(2, lidar_scan=torch.rand(2, 3)))
 
 
-@expects("hidden")
+@expects("key/missing", "hidden")
 def key_order():
     TensorDictSequential(
         TensorDictModule(nn.Linear(3, 1), ["hidden"], ["y"]),
@@ -47,21 +52,21 @@ def key_order():
     )(rows_of(2, x=torch.rand(2, 3)))
 
 
-@expects("bonus")
+@expects("key/missing", "bonus")
 def key_get():
     td = rows_of(2, x=torch.rand(2))
     b = td.get("bonus")
     td["x"] + b
 
 
-@expects("return_log_prob")
+@expects("key/missing", "return_log_prob")
 def key_logprob():
     a, c = actor_and_critic()
     r = GymEnv("CartPole-v1").rollout(5, a)
     ClipPPOLoss(a, c)(r)
 
 
-@expects("payoff")
+@expects("key/missing", "payoff")
 def key_gae():
     a, c = actor_and_critic()
     r = GymEnv("CartPole-v1").rollout(5, a)
@@ -69,22 +74,22 @@ def key_gae():
     GAE(gamma=0.9, lmbda=0.9, value_network=c)(r)
 
 
-@expects("gauge")
+@expects("key/missing", "gauge")
 def key_transform():
     TransformedEnv(Gauge(), ObservationNorm(0, 1, in_keys=["observation"])).rollout(2)
 
 
-@expects("gauge")
+@expects("key/missing", "gauge")
 def key_cat():
     TransformedEnv(Gauge(), CatTensors(["gauge", "speed"], "v")).rollout(2)
 
 
-@expects("zz")
+@expects("key/missing", "zz")
 def key_select():
     rows_of(x=torch.rand(2)).select("x", "zz")
 
 
-@expects("bonus", entry=1)
+@expects("rollout/unlike-steps", "bonus", entry=1)
 def key_lazy():
     s = lazy_stack(
         [
@@ -96,13 +101,13 @@ def key_lazy():
     s["bonus"]
 
 
-@expects("action_value")
+@expects("key/unwritten-value", "action_value")
 def key_dqn():
     r = GymEnv("CartPole-v1").rollout(5)
     DQNLoss(TensorDictModule(nn.Linear(4, 2), ["observation"], ["qs"]), action_space="one_hot")(r)
 
 
-@expects("mu")
+@expects("key/module-signature", "mu")
 def key_dist():
     ProbabilisticActor(
         TensorDictModule(lambda x: (x, x.exp()), ["x"], ["mu", "sigma"]),
@@ -111,19 +116,19 @@ def key_dist():
     )(rows_of(2, x=torch.rand(2, 1)))
 
 
-@expects("in_keys")
+@expects("key/module-signature", "in_keys")
 def in_count():
     TensorDictModule(nn.Linear(3, 1), ["obs", "action"], ["q"])(
         rows_of(2, obs=torch.rand(2, 2), action=torch.rand(2, 1))
     )
 
 
-@expects("out_keys")
+@expects("key/module-signature", "out_keys")
 def out_few():
     TensorDictModule(nn.Linear(3, 2), ["obs"], ["loc", "scale"])(rows_of(2, obs=torch.rand(2, 3)))
 
 
-@expects("batch_size")
+@expects("operand/failed-check", "batch_size")
 def gae_nobatch():
     a, c = actor_and_critic()
     r = GymEnv("CartPole-v1").rollout(5, a)
@@ -131,14 +136,14 @@ def gae_nobatch():
     GAE(gamma=0.9, lmbda=0.9, value_network=c)(flat)
 
 
-@expects("batch")
+@expects("operand/failed-check", "batch")
 def lstm_mod():
     m = LSTMModule(input_size=3, hidden_size=4, in_key="o", out_key="h")
     with set_recurrent_mode(True):
         m(rows_of(o=torch.rand(3), is_init=torch.ones(1).bool()))
 
 
-@expects("action")
+@expects("broadcast/unlike-shapes", "action")
 def dqn_cat():
     r = GymEnv("CartPole-v1", categorical_action_encoding=True).rollout(5)
     DQNLoss(
@@ -147,7 +152,7 @@ def dqn_cat():
     )(r)
 
 
-@expects("action")
+@expects("broadcast/unlike-shapes", "action")
 def dqn_onehot():
     r = GymEnv("CartPole-v1").rollout(5)
     DQNLoss(
@@ -156,13 +161,13 @@ def dqn_onehot():
     )(r)
 
 
-@expects("episode_reward")
+@expects("key/missing", "episode_reward")
 def reward_sum():
     r = GymEnv("CartPole-v1").rollout(3)
     r["next", "episode_reward"]
 
 
-@expects("value_target")
+@expects("operand/failed-check", "value_target")
 def ppo_adv():
     a, c = actor_and_critic(return_log_prob=True)
     r = GymEnv("CartPole-v1").rollout(5, a).detach()
@@ -171,7 +176,7 @@ def ppo_adv():
     ClipPPOLoss(a, c)(r)
 
 
-@expects("next")
+@expects("key/missing", "next")
 def sac_key():
     r = GymEnv("Pendulum-v1").rollout(5)
     del r["next", "observation"]
@@ -181,7 +186,7 @@ def sac_key():
     )(r)
 
 
-@expects("qq")
+@expects("key/missing", "qq")
 def q_outkey():
     r = GymEnv("Pendulum-v1").rollout(5)
     DDPGLoss(
@@ -190,14 +195,14 @@ def q_outkey():
     )(r)
 
 
-@expects("vv")
+@expects("key/unwritten-value", "vv")
 def ppo_valkey():
     a, c = actor_and_critic(return_log_prob=True)
     r = GymEnv("CartPole-v1").rollout(5, a).detach()
     ClipPPOLoss(a, TensorDictModule(nn.Linear(4, 1), ["observation"], ["vv"]))(r)
 
 
-@expects("lidar", "gauge")
+@expects("key/missing", "lidar", "gauge")
 def coll_key():
     for b in Collector(
         Gauge(),
@@ -208,32 +213,32 @@ def coll_key():
         pass
 
 
-@expects("agents")
+@expects("key/missing", "agents")
 def dotted():
     TensorDict({"agents": {"obs": torch.rand(2)}})["agents.obs"]
 
 
-@expects("obs")
+@expects("key/missing", "obs")
 def leaf_nested():
     TensorDict(obs=torch.rand(2))["obs", "pos"]
 
 
-@expects("fresh")
+@expects("key/missing", "fresh")
 def set_missing():
     rows_of(2, x=torch.rand(2)).set_("fresh", torch.rand(2))
 
 
-@expects("fresh")
+@expects("key/unlike-sets", "fresh")
 def update_missing():
     rows_of(2, x=torch.rand(2)).update_(rows_of(2, fresh=torch.rand(2)))
 
 
-@expects("bias_term")
+@expects("key/unlike-sets", "bias_term")
 def td_add():
     rows_of(2, x=torch.rand(2), bias_term=torch.rand(2)) + rows_of(2, x=torch.rand(2))
 
 
-@expects("counter")
+@expects("key/missing", "counter")
 def step_state():
     class Variant(Gauge):
         def _step(self, td):
@@ -242,14 +247,14 @@ def step_state():
     Variant().rollout(2)
 
 
-@expects("done")
+@expects("key/missing", "done")
 def split_traj():
     from torchrl.collectors.utils import split_trajectories
 
     split_trajectories(rows_of(4, x=torch.rand(4)))
 
 
-@expects('`"depth"` is present in entry 1', entry=1, lesson="odd_sample")
+@expects("sample/missing-key", '`"depth"` is present in entry 1', entry=1, lesson="odd_sample")
 def key_that_one_row_has():
     rows = [
         {"x": torch.zeros(2)},

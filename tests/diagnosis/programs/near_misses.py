@@ -3,7 +3,7 @@
 import gymnasium as gym
 import torch
 import torch.nn.functional as F
-from diagnosis.programs.common import Gauge, expects, in_a_worker, near_miss_of, rows_of
+from diagnosis.programs.common import Gauge, in_a_worker, near_miss_of, no_finding, rows_of
 from tensordict.nn import TensorDictModule
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
@@ -11,50 +11,50 @@ from torchrl.collectors import Collector
 from torchrl.envs import GymEnv, SerialEnv
 
 
-@expects()
+@near_miss_of("broadcast/unlike-shapes")
 def unrelated_inplace():
     w = torch.rand(3, requires_grad=True)
     w -= torch.rand(3)
 
 
-@expects()
+@no_finding
 def unrelated_numpy():
     w = torch.rand(3, requires_grad=True)
     w.numpy()
 
 
-@near_miss_of("missing_key")
+@near_miss_of("sample/missing-key")
 def unrelated_config():
     cfg = {"lr": 0.1}
     td = rows_of(2, x=torch.rand(2))
     cfg["gamma"]
 
 
-@expects()
+@no_finding
 def unrelated_lr():
     torch.optim.Adam(nn.Linear(2, 2).parameters(), lr=-1)
 
 
-@expects()
+@near_miss_of("operand/container")
 def unrelated_typo():
     torch.rand(3).lenght()
 
 
-@expects()
+@no_finding
 def unrelated_name():
     for x in DataLoader(torch.rand(9, 2), batch_size=4):
         if len(x) == 1:
             undefined_thing
 
 
-@near_miss_of("short_last_batch")
+@near_miss_of("last-batch/short")
 def unrelated_lastlist():
     c = ["a", "b"]
     for i, x in enumerate(DataLoader(torch.rand(9, 2), batch_size=4)):
         c[i]
 
 
-@near_miss_of("env_against_spec")
+@near_miss_of("spec/env-data")
 def unrelated_envbug():
     class Variant(Gauge):
         def alter(self, o):
@@ -64,33 +64,33 @@ def unrelated_envbug():
         pass
 
 
-@near_miss_of("key_counts")
+@no_finding
 def unrelated_modbug():
     TensorDictModule(lambda x: int("x"), ["x"], ["y"])(rows_of(2, x=torch.rand(2)))
 
 
-@expects()
+@no_finding
 def unrelated_state():
     nn.Linear(2, 2).load_state_dict({})
 
 
-@near_miss_of("conflicting_operands")
+@near_miss_of("operand/refused-shapes", "operand/dtype")
 def unrelated_chol():
     torch.linalg.cholesky(-torch.eye(3))
 
 
-@expects()
+@near_miss_of("operand/portion")
 def unrelated_multi():
     torch.multinomial(torch.zeros(2, 3), 1)
 
 
-@expects()
+@no_finding
 def unrelated_fmt():
     x = torch.rand(3)
     "loss: " + x
 
 
-@expects()
+@no_finding
 def unrelated_handled():
     try:
         torch.stack([torch.rand(2), torch.rand(3)])
@@ -98,7 +98,7 @@ def unrelated_handled():
         open("/nonexistent/x")
 
 
-@near_miss_of("loader_worker")
+@near_miss_of("worker/loader")
 def unrelated_worker():
     class Samples(Dataset):
         def __len__(self):
@@ -110,17 +110,17 @@ def unrelated_worker():
     in_a_worker(Samples())
 
 
-@near_miss_of("missing_name")
+@near_miss_of("version/missing-name")
 def unrelated_import():
     import not_a_module  # noqa: F401, F811, I001
 
 
-@near_miss_of("retired_env_version")
+@no_finding
 def unrelated_gymname():
     gym.make("Nope-v1")
 
 
-@near_miss_of("stray_keyword")
+@near_miss_of("api/stray-keyword")
 def unrelated_userkw():
     def f(a):
         pass
@@ -128,63 +128,63 @@ def unrelated_userkw():
     f(a=torch.rand(2), b=3)
 
 
-@expects()
+@near_miss_of("operand/single-value")
 def unrelated_nograd():
     torch.rand(3).sum().backward()
 
 
-@expects()
+@no_finding
 def unrelated_ckpt():
     ck = {"model": nn.Linear(2, 2).state_dict(), "epoch": 3}
     ck["optimizer"]
 
 
-@expects()
+@no_finding
 def unrelated_reset_needed():
     gym.make("CartPole-v1").step(0)
 
 
-@expects()
+@no_finding
 def unrelated_cuda():
     rows_of(2, x=torch.rand(2)).to("cuda")
 
 
-@expects()
+@no_finding
 def unrelated_unpack():
     td = rows_of(2, x=torch.rand(2))
     a, b = ["1", "2", "3"]
 
 
-@expects()
+@no_finding
 def unrelated_none():
     m = None
     x = torch.rand(2)
     m(x)
 
 
-@expects()
+@no_finding
 def unrelated_zero():
     for x in DataLoader(torch.rand(9, 2), batch_size=4):
         1 / (len(x) - 1)
 
 
-@expects()
+@no_finding
 def unrelated_assert():
     x = torch.rand(3)
     assert x.shape == (4,)
 
 
-@expects()
+@no_finding
 def unrelated_close():
     torch.testing.assert_close(torch.rand(3), torch.rand(3))
 
 
-@expects()
+@no_finding
 def unrelated_opt():
     torch.optim.SGD([], lr=0.1)
 
 
-@expects()
+@no_finding
 def unrelated_modified():
     w = torch.rand(3, requires_grad=True)
     y = w.exp()
@@ -192,26 +192,26 @@ def unrelated_modified():
     y.sum().backward()
 
 
-@expects()
+@no_finding
 def unrelated_metrics():
     m = {"loss": torch.tensor(1.0)}
     m["acc"]
 
 
-@expects()
+@no_finding
 def unrelated_float():
     b = rows_of(2, x=torch.rand(2))
     float("abc")
 
 
-@expects()
+@no_finding
 def unrelated_stop():
     it = iter(DataLoader([1]))
     next(it)
     next(it)
 
 
-@near_miss_of("wrong_container")
+@no_finding
 def unrelated_attr():
     class Net(nn.Module):
         def forward(self, x):
@@ -220,7 +220,7 @@ def unrelated_attr():
     TensorDictModule(Net(), ["x"], ["y"])(rows_of(2, x=torch.rand(2)))
 
 
-@expects()
+@no_finding
 def unrelated_envattr():
     class Variant(Gauge):
         def alter(self, o):
@@ -229,7 +229,7 @@ def unrelated_envattr():
     Variant().rollout(2)
 
 
-@expects()
+@no_finding
 def unrelated_envraise():
     class Variant(Gauge):
         def alter(self, o):
@@ -238,22 +238,22 @@ def unrelated_envraise():
     SerialEnv(2, Variant).rollout(2)
 
 
-@expects()
+@no_finding
 def unrelated_act():
     nn.TransformerEncoderLayer(4, 2, activation="nope")
 
 
-@near_miss_of("failed_library_check")
+@near_miss_of("operand/failed-check")
 def unrelated_red():
     F.mse_loss(torch.rand(3), torch.rand(3), reduction="avg")
 
 
-@expects()
+@near_miss_of("operand/device")
 def unrelated_dev():
     torch.rand(3).to("gpu")
 
 
-@expects()
+@no_finding
 def unrelated_deep():
     import copy
 
@@ -261,7 +261,7 @@ def unrelated_deep():
     copy.deepcopy(w)
 
 
-@expects()
+@no_finding
 def unrelated_ds():
     class Samples(Dataset):
         def __len__(self):
@@ -273,19 +273,19 @@ def unrelated_ds():
     list(DataLoader(Samples(), batch_size=2))
 
 
-@expects()
+@no_finding
 def unrelated_list():
     losses = [torch.rand(()) for _ in range(3)]
     losses[5]
 
 
-@expects()
+@no_finding
 def unrelated_fmt_case():
     x = torch.rand(())
     f"{x:q}"
 
 
-@expects()
+@no_finding
 def unrelated_tuple():
     def f():
         return (1, 2, 3)
@@ -294,32 +294,32 @@ def unrelated_tuple():
     a, b = f()
 
 
-@expects()
+@no_finding
 def unrelated_prob():
     torch.distributions.Categorical(probs=torch.tensor([-1.0, 2.0]), validate_args=True)
 
 
-@expects()
+@near_miss_of("operand/loss-target")
 def unrelated_bce():
     F.binary_cross_entropy(torch.tensor([2.0, 3.0]), torch.ones(2))
 
 
-@expects()
+@no_finding
 def unrelated_shuffle():
     DataLoader([1, 2], shuffle=True, sampler=[0, 1])
 
 
-@near_miss_of("loader_of_no_rows")
+@no_finding
 def unrelated_bs():
     DataLoader([1, 2], batch_size=0)
 
 
-@expects()
+@no_finding
 def unrelated_notimpl():
     nn.Module()(torch.rand(2))
 
 
-@expects()
+@no_finding
 def unrelated_closed():
     e = GymEnv("CartPole-v1")
     e.close()

@@ -6,12 +6,12 @@ import os
 
 import torch
 import torch.nn.functional as F
-from diagnosis.programs.common import expects
+from diagnosis.programs.common import no_finding
 from torch import nn
 
 
 def with_tensors(program):
-    return expects()(lambda: program(torch.rand(4, 3), torch.arange(4)))
+    return no_finding(lambda: program(torch.rand(4, 3), torch.arange(4)))
 
 
 @with_tensors

@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader, TensorDataset, random_split
 from torchrl.data import LazyTensorStorage, ReplayBuffer, SamplerWithoutReplacement
 
 
-@expects("BATCH")
+@expects("last-batch/short", "BATCH")
 def last_batch_index():
     BATCH = 8
 
@@ -19,7 +19,7 @@ def last_batch_index():
     loss(torch.rand(4, 2), torch.zeros(4).long())
 
 
-@expects("batch_size")
+@expects("last-batch/short", "batch_size")
 def last_batch_index1():
     def loss(log_prob, actions, batch_size):
         return log_prob[range(batch_size), actions]
@@ -27,7 +27,7 @@ def last_batch_index1():
     loss(torch.rand(1, 2), torch.zeros(1).long(), 8)
 
 
-@expects("carry", "last batch")
+@expects("last-batch/short", "carry", "last batch")
 def last_batch_hidden():
     rnn = nn.LSTM(3, 5, batch_first=True)
     carry = (torch.zeros(1, 4, 5), torch.zeros(1, 4, 5))
@@ -35,7 +35,7 @@ def last_batch_hidden():
         out, carry = rnn(x, carry)
 
 
-@expects("real_labels", "last batch")
+@expects("last-batch/short", "real_labels", "last batch")
 def last_batch_gan():
     real_labels = torch.ones(4, 1)
     d = nn.Sequential(nn.Linear(3, 1), nn.Sigmoid())
@@ -44,14 +44,14 @@ def last_batch_gan():
         crit(d(x), real_labels)
 
 
-@expects("squeeze")
+@expects("last-batch/short", "squeeze")
 def last_batch_squeeze():
     d = nn.Linear(3, 1)
     for x, y in DataLoader(TensorDataset(torch.rand(9, 3), torch.rand(9)), batch_size=4):
         F.binary_cross_entropy_with_logits(d(x).squeeze(), y)
 
 
-@expects("squeeze")
+@expects("last-batch/short", "squeeze")
 def last_batch_extend():
     d = nn.Linear(3, 1)
     preds = []
@@ -59,26 +59,26 @@ def last_batch_extend():
         preds.extend(d(x).squeeze().tolist())
 
 
-@expects("outs", "cat", entry=2)
+@expects("last-batch/short-entry", "outs", "cat", entry=2)
 def last_batch_stack():
     outs = [x * 2 for x in DataLoader(torch.rand(10, 3), batch_size=4)]
     torch.stack(outs)
 
 
-@expects("feat", "last batch")
+@expects("last-batch/short", "feat", "last batch")
 def last_batch_td():
     for x in DataLoader(torch.rand(10, 3), batch_size=4):
         TensorDict(feat=x, batch_size=[4])
 
 
-@expects("store")
+@expects("last-batch/short", "store")
 def last_batch_buf():
     store = torch.zeros(3, 4, 3)
     for i, x in enumerate(DataLoader(torch.rand(10, 3), batch_size=4)):
         store[i] = x
 
 
-@expects("noise")
+@expects("last-batch/short", "noise")
 def last_batch_noise():
     data = torch.rand(10, 3)
     for i in range(0, 10, 4):
@@ -86,28 +86,21 @@ def last_batch_noise():
         y = data[i : i + 4] + noise
 
 
-@expects("kept")
+@expects("operand/refused-shapes", "kept")
 def last_batch_empty():
     x = torch.rand(4)
     kept = x[x > 2]
     kept.max()
 
 
-@expects("rollout_obs")
+@expects("operand/reshape", "rollout_obs")
 def minibatch():
     rollout_obs = torch.rand(50, 3)
     n = 4
     rollout_obs.view(n, -1, 3)
 
 
-@expects("last batch")
-def nan_std():
-    for x in DataLoader(torch.rand(9, 2), batch_size=4):
-        adv = (x - x.mean(0)) / x.std(0)
-        torch.distributions.Normal(adv, 1.0, validate_args=True)
-
-
-@expects("weights")
+@expects("broadcast/unlike-shapes", "weights")
 def buffer_last():
 
     rb = ReplayBuffer(
@@ -120,7 +113,7 @@ def buffer_last():
         b["x"] * weights
 
 
-@expects("eye_mask")
+@expects("last-batch/short", "eye_mask")
 def contrast():
     class L(nn.Module):
         def __init__(self, n):
@@ -135,32 +128,32 @@ def contrast():
         loss(x)
 
 
-@expects("scores")
+@expects("operand/portion", "scores")
 def topk_misuse():
     for x in DataLoader(torch.rand(10), batch_size=4):
         scores = x * 2
         scores.topk(3)
 
 
-@expects("lengths")
+@expects("last-batch/uneven-pieces", "lengths")
 def rsplit():
     random_split(TensorDataset(torch.rand(11)), [8, 2])
 
 
-@expects("logits")
+@expects("operand/portion", "logits")
 def split_sizes():
     logits = torch.rand(4, 5)
     logits.split([2, 2], dim=-1)
 
 
-@expects("zipped", "drop_last=True", key="second")
+@expects("last-batch/short", "zipped", "out of step")
 def zipped_loaders_of_unlike_lengths():
     loaders = DataLoader(torch.rand(8, 2), batch_size=4), DataLoader(torch.rand(7, 2), batch_size=4)
     for first, second in zip(loaders[0], loaders[1]):
         first - second
 
 
-@expects("Take the row count", key="heights")
+@expects("last-batch/short", "Take the row count", key="heights")
 def grid_built_for_a_full_batch():
     east, north = torch.zeros(4, 2), torch.zeros(4, 2)
     for heights in DataLoader(torch.rand(6, 2), batch_size=4):

@@ -20,7 +20,7 @@ from torchrl.modules import SafeModule
 from torchrl.objectives.value import GAE
 
 
-@expects("gauge", entry=5)
+@expects("rollout/unlike-steps", "gauge", entry=5)
 def env_drift():
     class Variant(Gauge):
         def alter(self, o):
@@ -32,7 +32,7 @@ def env_drift():
         pass
 
 
-@expects("gauge", entry=5)
+@expects("ragged/unlike-lengths", "gauge", entry=5)
 def env_lazy_read():
     class Variant(Gauge):
         def alter(self, o):
@@ -44,7 +44,7 @@ def env_lazy_read():
     r["next", "gauge"]
 
 
-@expects("traj_ids", "entry 6", entry=0)
+@expects("rollout/unlike-steps", "traj_ids", "entry 6", entry=0)
 def traj_ids():
     class C(Collector):
         def _update_traj_ids(self, out):
@@ -57,7 +57,7 @@ def traj_ids():
         pass
 
 
-@expects("surprise")
+@expects("rollout/unlike-steps", "surprise")
 def env_extra():
     class Variant(Gauge):
         def alter(self, o):
@@ -68,7 +68,7 @@ def env_extra():
     check_env_specs(Variant())
 
 
-@expects("surprise")
+@expects("spec/env-data", "surprise")
 def env_extra2():
     class Variant(Gauge):
         def alter(self, o):
@@ -77,7 +77,7 @@ def env_extra2():
     check_env_specs(Variant())
 
 
-@expects("gauge")
+@expects("rollout/unlike-steps", "gauge")
 def env_omit():
     class Variant(Gauge):
         def alter(self, o):
@@ -87,7 +87,7 @@ def env_omit():
         pass
 
 
-@expects("reward")
+@expects("spec/env-data", "reward")
 def env_reward():
     class Variant(Gauge):
         def alter(self, o):
@@ -96,14 +96,14 @@ def env_reward():
     Variant().rollout(3)
 
 
-@expects("gauge")
+@expects("spec/env-data", "gauge")
 def env_bounds():
     e = Gauge()
     e.observation_spec = Composite(gauge=Bounded(1, 2, (3,)))
     check_env_specs(e)
 
 
-@expects("done")
+@expects("operand/dtype", "done")
 def env_done_dtype():
     class Variant(Gauge):
         def alter(self, o):
@@ -112,25 +112,25 @@ def env_done_dtype():
     Variant().rollout(3)
 
 
-@expects("observation_spec")
+@expects("spec/declaration", "observation_spec")
 def env_spec_bs():
     e = Gauge(batch_size=[4])
     e.observation_spec = Composite(gauge=Unbounded((4, 3)))
 
 
-@expects("action_spec")
+@expects("spec/declaration", "action_spec")
 def env_action_bs():
     e = Gauge(batch_size=[4])
     e.action_spec = Unbounded((2,))
 
 
-@expects("reward_spec")
+@expects("spec/declaration", "reward_spec")
 def env_reward_spec():
     e = Gauge()
     e.reward_spec = Unbounded(())
 
 
-@expects("batch_size")
+@expects("batch-size/env", "batch_size")
 def env_step_bs():
     e = SerialEnv(2, Gauge)
     e.reset()
@@ -138,7 +138,7 @@ def env_step_bs():
     e.step(cmd)
 
 
-@expects("batch_size")
+@expects("batch-size/env", "batch_size")
 def env_reset_bs():
     class Variant(Gauge):
         def _reset(self, td):
@@ -147,7 +147,7 @@ def env_reset_bs():
     Variant(batch_size=[4]).rollout(2)
 
 
-@expects("action_space")
+@expects("spec/value", "action_space")
 def onehot_action():
     env = GymEnv("CartPole-v1")
     env.rollout(3, TensorDictModule(nn.Linear(4, 3), ["observation"], ["action"]))
@@ -156,13 +156,13 @@ def onehot_action():
     )
 
 
-@expects("motor")
+@expects("key/missing", "motor")
 def policy_key():
     env = GymEnv("Pendulum-v1")
     env.rollout(3, TensorDictModule(nn.Linear(3, 1), ["observation"], ["motor"]))
 
 
-@expects("gauge")
+@expects("ragged/unlike-lengths", "gauge")
 def serial_hetero():
     def mk(n):
         e = Gauge()
@@ -174,7 +174,7 @@ def serial_hetero():
     e.reset()["gauge"]
 
 
-@expects("done", "float")
+@expects("operand/dtype", "done", "float")
 def dtype_gae():
     a, c = actor_and_critic()
     r = GymEnv("CartPole-v1").rollout(5, a)
@@ -183,7 +183,7 @@ def dtype_gae():
     GAE(gamma=0.9, lmbda=0.9, value_network=c)(r)
 
 
-@expects("wheel")
+@expects("rollout/unlike-steps", "wheel")
 def cat_tensors():
     e = Gauge()
     e.observation_spec = Composite(gauge=Unbounded((3,)), wheel=Unbounded((2, 2)))
@@ -191,12 +191,12 @@ def cat_tensors():
     TransformedEnv(e, CatTensors(["gauge", "wheel"], "v")).reset()
 
 
-@expects("low")
+@expects("spec/declaration", "low")
 def bounded_misuse():
     Bounded(low=torch.zeros(3), high=torch.ones(3), shape=(4,))
 
 
-@expects("thrust")
+@expects("spec/declaration", "thrust")
 def safe_spec():
     SafeModule(
         nn.Linear(3, 2),
@@ -206,7 +206,7 @@ def safe_spec():
     )
 
 
-@expects("gauge")
+@expects("spec/env-data", "gauge")
 def transform_spec():
     class T(Transform):
         def _apply_transform(self, x):
@@ -218,7 +218,7 @@ def transform_spec():
     check_env_specs(TransformedEnv(Gauge(), T(in_keys=["gauge"], out_keys=["gauge"])))
 
 
-@expects("gauge")
+@expects("spec/env-data", "gauge")
 def transform_spec2():
     class T(Transform):
         def _apply_transform(self, x):
@@ -232,7 +232,7 @@ def transform_spec2():
     )
 
 
-@expects("action_spec")
+@expects("spec/env-data", "action_spec")
 def action_dim():
     class Variant(Gauge):
         def _step(self, td):
@@ -242,14 +242,14 @@ def action_dim():
     Variant().rollout(3, TensorDictModule(nn.Linear(3, 5), ["gauge"], ["action"]))
 
 
-@expects("throttle")
+@expects("spec/value", "throttle")
 def is_in():
     Composite(throttle=Bounded(0, 1, (2,))).assert_is_in(
         TensorDict(throttle=torch.tensor([0.0, 3.0]))
     )
 
 
-@expects("done")
+@expects("spec/env-data", "done")
 def done_spec():
     class Variant(Gauge):
         def alter(self, o):
@@ -258,7 +258,7 @@ def done_spec():
     Variant().rollout(3)
 
 
-@expects("reward")
+@expects("key/missing", "reward")
 def ma_reward():
     class Variant(Gauge):
         def alter(self, o):
@@ -267,25 +267,25 @@ def ma_reward():
     Variant().rollout(3)
 
 
-@expects("gauge")
+@expects("key/module-signature", "gauge")
 def coll_plain():
     for b in Collector(Gauge(), nn.Linear(4, 2), frames_per_batch=3, total_frames=3):
         pass
 
 
-@expects("init_stats")
+@expects("version/setup", "init_stats")
 def init_stats():
     TransformedEnv(Gauge(), ObservationNorm(in_keys=["gauge"])).rollout(2)
 
 
-@expects("gauge")
+@expects("spec/declaration", "gauge")
 def spec_dev():
     Composite(gauge=Unbounded(3, device="meta"), device="cpu").set(
         "gauge", Unbounded(3, device="meta")
     )
 
 
-@expects("gauge", "float64")
+@expects("operand/dtype", "gauge", "float64")
 def serial_dtype():
     class Variant(Gauge):
         def alter(self, o):
@@ -303,12 +303,12 @@ def advantages_from(network):
     GAE(gamma=0.9, lmbda=0.9, value_network=critic)(batch)
 
 
-@expects("GRU", "deactivate_vmap=True")
+@expects("operand/vmap", "GRU", "deactivate_vmap=True")
 def recurrent_critic_under_vmap():
     advantages_from(nn.GRU(3, 1, batch_first=True))
 
 
-@expects("vmap", "`if`")
+@expects("operand/vmap", "vmap", "`if`")
 def branching_critic_under_vmap():
     def critic(x):
         if x.sum() > 0:
@@ -318,7 +318,7 @@ def branching_critic_under_vmap():
     advantages_from(critic)
 
 
-@expects("observation_spec", "shape=env.batch_size")
+@expects("spec/env-data", "observation_spec", "shape=env.batch_size")
 def composite_with_the_shape_of_its_leaf():
     class Variant(Gauge):
         def _reset(self, td):
@@ -329,7 +329,7 @@ def composite_with_the_shape_of_its_leaf():
     env.rollout(2)
 
 
-@expects("Doubled", "transform_observation_spec", key="gauge")
+@expects("spec/env-data", "Doubled", "transform_observation_spec", key="gauge")
 def transform_that_keeps_the_old_spec():
     class Doubled(Transform):
         def _apply_transform(self, value):

@@ -1,0 +1,1 @@
+"""Rules for gymnasium's protocol, spaces and vector envs."""

@@ -1,0 +1,1 @@
+"""Names and arguments against what is installed, in any of the libraries."""

@@ -1,0 +1,1 @@
+"""Rules for a TensorDict's keys, batch size and lock."""

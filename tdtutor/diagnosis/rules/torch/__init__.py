@@ -1,0 +1,1 @@
+"""Rules for tensors, layers and data loaders. They serve numpy arrays too."""

@@ -1,0 +1,1 @@
+"""Rules for specs, envs, replay buffers and losses."""
