@@ -129,7 +129,7 @@ def _batch_checked(name: str, option: str, source: str) -> list[Finding]:
 
 def _tensors(call: inspect.BoundArguments) -> dict[str, torch.Tensor]:
     """By the name of the argument, or by the key in a dict or a TensorDict."""
-    named = {}
+    named: dict[str, object] = {}
     for name, value in call.arguments.items():
         named |= dict(value.items()) if isinstance(value, Mapping) else {name: value}
     return {name: value for name, value in named.items() if isinstance(value, torch.Tensor)}
