@@ -30,6 +30,8 @@ h2 { font-size: 1.15rem; margin: 1.4rem 0 0.3rem; }
 p { margin: 0.4rem 0; }
 thead th { vertical-align: bottom; }
 td, tbody th { white-space: nowrap; }
+.grid td { white-space: normal; padding: 3px 5px; font-size: 13px; line-height: 1.2; }
+.grid thead th { padding: 3px 2px; }
 pre { white-space: pre-wrap; }
 .wide { overflow-x: auto; }
 .upright { writing-mode: vertical-rl; transform: rotate(180deg); }
@@ -163,7 +165,8 @@ def _learner_table(room: Room) -> str:
         standings = [who.lessons[one] for one in ids]
         cells = "".join(f'<td class="{_tone(one)}">{_mark(one)}</td>' for one in standings)
         body.append(f"<th><bdi>{markup.text(who.name)}</bdi></th>{cells}")
-    return _framed(f"<th>learner</th>{head}", body)
+    table = _framed(f"<th>learner</th>{head}", body)
+    return f'<div class="grid">{table}</div>'
 
 
 def _framed(head: str, rows: list[str]) -> str:

@@ -78,7 +78,12 @@ class Room:
     @property
     def most_stuck(self) -> LessonSummary | None:
         stuck = [lesson for lesson in self.lessons if lesson.stuck]
-        return max(stuck, key=lambda s: (len(s.stuck), s.attempts + s.hints), default=None)
+        still_there = Counter(snag.lesson for snag in self.snags if not snag.has_moved_on)
+        return max(
+            stuck,
+            key=lambda each: (still_there[each.id], len(each.stuck), each.attempts + each.hints),
+            default=None,
+        )
 
 
 @dataclass(frozen=True)
