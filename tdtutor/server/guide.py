@@ -96,8 +96,8 @@ def _stems(text: str) -> set[str]:
     return {re.sub(r"(?<=...)(ing|ed|es|e|s)$", "", word) for word in words}
 
 
-def _lesson_link(lesson: Lesson, course: Course) -> str:
-    label = f"{course.lessons.index(lesson) + 1}. {markup.prose(lesson.title)}"
+def _lesson_link(lesson: Lesson, course: Course, lead: str = "") -> str:
+    label = f"{lead}{course.lessons.index(lesson) + 1}. {markup.prose(lesson.title)}"
     return button(label, "open", lesson.notebook)
 
 
@@ -117,9 +117,9 @@ def _card(found: Explanation, course: Course) -> str:
     causes = ""
     for cause in found.causes:
         lessons = course.lessons_for(cause.rule)
-        links = ", ".join(_lesson_link(lesson, course) for lesson in lessons)
+        links = ", ".join(_lesson_link(lesson, course, "Lesson ") for lesson in lessons)
         lead = "<b>Likeliest here:</b> " * (is_singled_out and cause.is_likely)
-        causes += f"<li>{lead}{markup.prose(cause.text)}{links and f' Lesson {links}'}</li>"
+        causes += f"<li>{lead}{markup.prose(cause.text)} {links}</li>"
     facts = "".join(
         f"<div>{markup.text(label)}: {markup.code(value)}</div>" for label, value in found.facts
     )
