@@ -12,11 +12,11 @@ from tdtutor.authoring.links import local_links
 from tdtutor.course.delivery import course_files
 from tdtutor.course.files import write_whole
 from tdtutor.course.manifest import Course
+from tdtutor.course.room import EXPORT_MARKER
 from tdtutor.errors import UserError
 from tdtutor.render.pages import page
 
 INDEX = "index.html"
-MARKER = ".tdtutor-export"
 
 _HERE = Path(__file__).parent
 _STYLE = f"""
@@ -30,7 +30,7 @@ _SCRIPT = f"<script>{_HERE.joinpath('export.js').read_text(encoding='utf-8')}</s
 
 
 def export_course(course: Course, folder: Path, solutions: bool) -> Path:
-    if folder.exists() and not (folder / MARKER).exists() and any(folder.iterdir()):
+    if folder.exists() and not (folder / EXPORT_MARKER).exists() and any(folder.iterdir()):
         raise UserError(f"{folder} holds other files. Export to a new or empty folder.")
     if folder.is_relative_to(course.folder):
         raise UserError(f"{folder} is inside the course. Export to a folder beside it.")
@@ -58,7 +58,7 @@ def export_course(course: Course, folder: Path, solutions: bool) -> Path:
         files[target] = page(title, html, _STYLE).encode()
 
     # An earlier export's page may hold solutions that this one must not.
-    marker = folder / MARKER
+    marker = folder / EXPORT_MARKER
     earlier = marker.read_text(encoding="utf-8").splitlines() if marker.exists() else []
     for path in (folder / name for name in earlier if name not in files):
         if path.resolve().is_relative_to(folder):

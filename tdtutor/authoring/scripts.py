@@ -5,7 +5,7 @@ import symtable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tdtutor.course.files import decode
+from tdtutor.course.files import decode_source
 from tdtutor.errors import UserError
 
 MOST_LINES = 1000
@@ -71,12 +71,12 @@ class Pair:
 
 def read_script(path: Path) -> Script:
     try:
-        source = decode(path.read_bytes())
+        source = decode_source(path.read_bytes(), "strict")
         if source.count("\n") > MOST_LINES:
             raise UserError(f"{path} has over {MOST_LINES:,} lines. Cut it down to the failure.")
         body = ast.parse(source).body
     except UnicodeDecodeError:
-        raise UserError(f"{path} is not UTF-8, which a notebook is. Save it as UTF-8.") from None
+        raise UserError(f"{path} is not UTF-8, and has no coding line. Save it as UTF-8.") from None
     except (SyntaxError, ValueError) as error:
         raise UserError(f"{path} is not a Python script: {error}.") from None
     if not body:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from tdtutor.authoring.problems import Problem, cell_name
-from tdtutor.course.files import decode
+from tdtutor.course.files import decode_source
 from tdtutor.course.manifest import MANIFEST, Course, Lesson
 from tdtutor.course.notebooks import Notebook, text_of
 from tdtutor.render.markup import clip
@@ -19,7 +19,7 @@ def unwritten_places(course: Course, lesson: Lesson, notebook: Notebook) -> Iter
     for index, cell in enumerate(notebook["cells"]):
         texts[cell_name(notebook, index)] = text_of(cell["source"])
     for path in filter(lambda path: path.is_file(), map(course.exercise_file, lesson.exercises)):
-        texts[f"exercises/{path.name}"] = decode(path.read_bytes(), "replace")
+        texts[f"exercises/{path.name}"] = decode_source(path.read_bytes())
     for where, text in texts.items():
         for task in re.findall(rf'{re.escape(TODO)} *([^|"*\n]*)', text):
             yield Problem("todo", f"Still to write: {clip(task.strip(), 140)}", where)

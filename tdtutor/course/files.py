@@ -3,6 +3,7 @@
 import io
 import os
 import shutil
+import tokenize
 import uuid
 from json import detect_encoding
 from pathlib import Path
@@ -13,6 +14,15 @@ from tdtutor.errors import UserError
 def decode(data: bytes, errors: str = "strict", encoding: str | None = None) -> str:
     """The text, with Unix line endings. With no `encoding`, it is UTF-8, UTF-16 or UTF-32."""
     return io.TextIOWrapper(io.BytesIO(data), encoding or detect_encoding(data), errors).read()
+
+
+def decode_source(data: bytes, errors: str = "replace") -> str:
+    """Python source, in the encoding of its coding line if it has one."""
+    try:
+        named, _ = tokenize.detect_encoding(io.BytesIO(data).readline)
+    except SyntaxError:  # It has no coding line that Python can read.
+        named = "utf-8"
+    return decode(data, errors, None if named == "utf-8" else named)
 
 
 def encoding_name(name: str) -> str:
