@@ -1,3 +1,4 @@
+import logging
 import shutil
 
 import pytest
@@ -36,3 +37,16 @@ def workspace(course, cli, tmp_path):
     folder = tmp_path / "my workspace"
     assert cli("start", "--course", course, "--workspace", folder, "--prepare-only")[0] == 0
     return folder
+
+
+@pytest.fixture(autouse=True)
+def no_rule_breaks():
+    """`diagnose` hides a rule's exception from its caller, but not from these tests."""
+    broken = []
+    handler = logging.Handler()
+    handler.emit = lambda record: broken.append(logging.Formatter().format(record))
+    logger = logging.getLogger("tdtutor.diagnosis")
+    logger.addHandler(handler)
+    yield broken
+    logger.removeHandler(handler)
+    assert not broken, "\n".join(broken)

@@ -11,7 +11,7 @@ from traitlets.config import Config
 def run_cell(monkeypatch):
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
     for name in ("last_exc", "last_value", "last_type", "last_traceback"):
-        monkeypatch.setattr(sys, name, None, raising=False)
+        monkeypatch.setitem(vars(sys), name, None)
     shell = InteractiveShell.instance(config=Config({"HistoryManager": {"enabled": False}}))
 
     def run_cell(source):

@@ -3,13 +3,14 @@
 import linecache
 import sys
 import types
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from importlib.util import decode_source
 from pathlib import Path
 from typing import Any
 
 from tdtutor.checking import Trial, current_trial
+from tdtutor.course.files import decode_source
 from tdtutor.course.sources import source_of
 from tdtutor.errors import UserError
 from tdtutor.lesson.running import failure, run
@@ -79,12 +80,10 @@ def _execute(path: Path) -> dict[str, Any]:
     The "frozen" name marks its frames as library code, so that a failure points at the learner's
     line and never at the check's.
     """
-    try:
-        source = decode_source(path.read_bytes())
-    except (SyntaxError, UnicodeError) as error:
-        raise UserError(
-            f"Python cannot read exercises/{path.name}: {error}. Save it as UTF-8."
-        ) from None
+    source = decode_source(path.read_bytes())
+    if "\ufffd" in source:
+        garbled = f"Some letters of exercises/{path.name} are not UTF-8, and show as \ufffd."
+        warnings.warn(f"{garbled} Save it as UTF-8, or give it a coding line.", stacklevel=1)
     filename = f"<frozen exercises/{path.name}>"
     linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
     module = types.ModuleType(f"tdtutor_exercise_{path.stem}")

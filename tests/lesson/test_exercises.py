@@ -156,14 +156,16 @@ def test_hints_fit_the_failing_case(task, workspace, standing):
     assert standing()["hints"] == 3
 
 
-def test_an_exercise_file_is_read_as_python_reads_it(task, workspace):
+def test_an_exercise_file_is_read_in_its_own_encoding(task, workspace):
     path = workspace / "exercises" / "first.py"
     source = path.read_text() + 'HINTS = ["Подсказка"]'
     path.write_bytes(f"# coding: cp1251\r\n{source}".encode("cp1251"))
     assert "Подсказка" in repr(exercise("first").hint())
     path.write_bytes(source.encode("cp1251"))
-    with pytest.raises(UserError, match="Save it as UTF-8"):
-        exercise("first")
+    with pytest.warns(match="Save it as UTF-8"):
+        assert exercise("first").check(task.reference).passed
+    path.write_bytes(source.encode("utf-16"))
+    assert "Подсказка" in repr(exercise("first").hint())
 
 
 def test_displays_print_to_a_cp1252_stream(task):

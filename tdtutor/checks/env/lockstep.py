@@ -75,7 +75,7 @@ class Lockstep:
             # A clock or a smooth signal is the same in every sub-env too, but it seldom turns.
             turns = (np.diff(np.sign(np.diff(series[:, 0], axis=0)), axis=0) != 0).sum(0)
             distinct = np.array([len(np.unique(column)) for column in series[:, 0].T])
-            is_noise = (turns >= _FIRST_STEPS // 3) & (distinct == _FIRST_STEPS)
+            is_noise = (turns >= _FIRST_STEPS // 3) & (distinct > _FIRST_STEPS // 2)
             if (is_noise & (series == series[:, :1]).all((0, 1))).any():
                 return (
                     f"`{as_key(path)}` jumps about as noise does, yet is the same in all of them "
