@@ -84,6 +84,12 @@ class Step:
     def made(self) -> str:
         return f"{list(self.shape)} {self.dtype}"
 
+    @property
+    def is_asked_for(self) -> bool:
+        """The user's line names this call, on a tensor or on a TensorDict that holds one."""
+        spelling = "[" if self.name == "__getitem__" else f".{self.name}("
+        return self.is_direct or (self.library == "tensordict" and spelling in self.site.text)
+
     def ancestors(self) -> Iterator[tuple["Step", int]]:
         """This step and those before it, nearest first, each with the lines that lie between."""
         queue, seen = deque([(self, 0)]), {self}

@@ -47,11 +47,25 @@ class Patch:
                 setattr(self._home, self._name, self._original)
 
 
-def from_numpy(array: Any, /) -> torch.Tensor:
+class _FromNumpy:
     """`torch.from_numpy`, which no mode is told of."""
-    if torch.compiler.is_dynamo_compiling() or not _only_recorders():
-        return _from_numpy(array)
-    return handle_torch_function(from_numpy, (), array)
+
+    __name__ = "from_numpy"
+
+    def __call__(self, array: Any, /) -> torch.Tensor:
+        if torch.compiler.is_dynamo_compiling() or not _only_recorders():
+            return _from_numpy(array)
+        return handle_torch_function(self, (), array)
+
+    # `torch.compile` builds its tables once. One built now must find the real function later.
+    def __eq__(self, other: object) -> bool:
+        return other is self or other is _from_numpy
+
+    def __hash__(self) -> int:
+        return hash(_from_numpy)
+
+    def __reduce__(self) -> Any:
+        return _from_numpy.__reduce__()
 
 
 def has_torch_function(values: Any) -> bool:
@@ -87,7 +101,7 @@ def _only_recorders() -> bool:
 
 _lock = threading.Lock()
 _PATCHES = (
-    Patch(torch, "from_numpy", from_numpy),
+    Patch(torch, "from_numpy", _FromNumpy()),
     Patch(torch.overrides, "has_torch_function", has_torch_function),
     Patch(torch.utils, "swap_tensors", swap_tensors),
 )

@@ -150,6 +150,8 @@ def _report_on(error: Exception, kind: str) -> Report:
 
 def _sample(finding: Finding, frames: list[Any], given: dict[str, Any]) -> str:
     """Which sample failed to load, or is the odd one in its batch."""
+    if "`dataset[" in finding.cause:
+        return ""
     for frame in frames:
         code = frame.f_code
         if code.co_name == "__getitem__" and code.co_argcount == 2:

@@ -112,7 +112,8 @@ def _second_backward(crash: Crash, loss: Any) -> Finding | None:
             f"A tensor made at {where(maker.site.line())} is carried into the "
             f"next iteration with its graph, which {earlier} has already used."
         )
-        fix = "Call `.detach()` on it where it is carried over. Do not add `retain_graph=True`."
+        fix = "If it is meant to carry over, `.detach()` it there. If not, reset the total or the "
+        fix += "list that keeps it. `retain_graph=True` would only hide this."
         return along(Finding(cause, fix, rule="recurrent/graph-carried"), leads)
     cause = f"This loss depends on a tensor made at {where(old[0].site.line())}, whose graph "
     cause += f"{earlier} has already used."

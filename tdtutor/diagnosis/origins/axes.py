@@ -39,7 +39,9 @@ def _axis_before(step: Step, axis: int) -> tuple[Step, int] | None:
     size, rank, parents = step.shape[axis], len(step.shape), data_parents(step)
     features = 1 if step.name.startswith("conv") and rank > 3 else rank - 1
     if step.name in _LAYERS and axis == features and step.name != "conv1d":
-        parents = parents[1:2]  # the weight
+        weight = parents[1:2]
+        at = int(step.name == "embedding")
+        return next(((each, at) for each in weight if each.shape[at:][:1] == (size,)), None)
     new_axis = step.options[0] if step.options and type(step.options[0]) is int else 0
     if step.name in ("unsqueeze", "stack") and axis == new_axis % rank:
         return None

@@ -17,7 +17,8 @@ _ABOUT_DTYPE = (
 )
 _ABOUT_RANK = (
     r"dimension out of range|too many indices|number of dim|\b\d-?d\b"
-    r"|\b0-dim|zero-dim|must be (a matrix|matrices)|dimensional|values to unpack|dimensions\b.*\b(got|but)|has no dim"
+    r"|\b0-dim|zero-dim|must be (a matrix|matrices)|dimensional|values to unpack"
+    r"|dimensions\b.*\b(got|but)|has no dim"
 )
 _ABOUT_INDEX = r"out of (range|bounds?)|class values must"
 _ABOUT_SIZE = r"size|shape|dimension|length|channel|elements|broadcast"
@@ -90,12 +91,15 @@ def _quoted(crash: Crash) -> list[Step]:
 
 def _dtype_sides(operands: list[Step], name: str) -> list[Side]:
     index = operands[_INDEXING[name] :][:1] if name in _INDEXING else []
-    if index and index[0].dtype not in ("int64", "bool"):
-        return [Side(index[0], "dtype")]
+    if name == "__getitem__":
+        index = operands[1:]
+    if wrong := [step for step in index if step.dtype not in ("int64", "bool")]:
+        return [Side(wrong[0], "dtype")]
+    model = {step.dtype for step in operands if step.is_parameter}
     sides, data = [], [step for step in operands if step not in index] or operands
     for step in {step.dtype: step for step in reversed(data)}.values():
         share = _ODDNESS.get(step.dtype, 0.9)
-        sides.append(Side(step, "dtype", share=share * (0.5 if step.is_parameter else 1)))
+        sides.append(Side(step, "dtype", share=share * (0.25 if step.dtype in model else 1)))
     most = max(side.share for side in sides)
     return [Side(side.step, "dtype", share=side.share / most) for side in sides]
 
@@ -126,6 +130,10 @@ def _known_sides(crash: Crash, name: str) -> Iterator[Side]:
     elif name in BROADCASTING | LOSSES | {"broadcast_tensors", "copy", "expand_as"}:
         for left, right in combinations(operands[:4], 2):
             yield from _broadcast_sides(left, right)
+    elif name == "__setitem__" and crash.says("number of sizes provided"):
+        value = operands[-1]
+        yield Side(value, "rank", wanted=frozenset([len(value.shape) - 1]), share=0.9)
+        yield Side(operands[0], "rank", wanted=frozenset([len(operands[0].shape) + 1]), share=0.9)
     elif name in RESHAPES and crash.says("invalid for input"):
         (step, *_), target = operands, (crash.quoted_shapes or [()])[0]
         spare = Counter(step.shape) - Counter(target)
@@ -210,7 +218,8 @@ def _quoted_sides(crash: Crash) -> Iterator[Side]:
     text = re.sub(r"(dimension|dim|entry|axis)[ =]-?\d+|\b\d-?[dD]\b", "", crash.message)
     sizes = set(crash.suspects.sizes) or set(map(int, re.findall(r"\b\d+\b", text)))
     ranks = {len(shape) for shape in shapes} or {len(step.shape) for step in operands[:3]}
-    if len(shapes) > 1 and not crash.suspects.sizes and not crash.says("weight of size"):
+    is_comparable = len(shapes) > 1 and not crash.says("weight of size")
+    if is_comparable and (len(shapes[0]) == len(shapes[1]) or not crash.suspects.sizes):
         pairs = zip(*shapes[:2], strict=False)
         sizes = {size for pair in pairs if pair[0] != pair[1] for size in pair}
     elif len(shapes) == 1:

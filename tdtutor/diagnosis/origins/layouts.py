@@ -5,12 +5,10 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import takewhile
 
 from tdtutor.diagnosis.origins.axes import (
     axis_path,
     data_parents,
-    grows,
     last_axis_birth,
     path_while,
 )
@@ -20,7 +18,6 @@ from tdtutor.diagnosis.origins.keys import declaration_leads
 from tdtutor.diagnosis.origins.leads import (
     LIKELY,
     POSSIBLE,
-    PROVEN,
     STRONG,
     WEAK,
     Lead,
@@ -28,19 +25,31 @@ from tdtutor.diagnosis.origins.leads import (
     lead_at,
     supplier_leads,
 )
+from tdtutor.diagnosis.origins.signs import (
+    CHECK_AXIS,
+    NEW,
+    RANDOM,
+    accident,
+    action_of,
+    changes_layout,
+    fits_along,
+    index_leads,
+    is_clipped,
+    is_spelled_out,
+    kind_of,
+    rearrangements,
+    spare_axis_leads,
+)
 from tdtutor.diagnosis.origins.sources import expression_at
 from tdtutor.recording import operations as ops
 from tdtutor.recording.frames import source_line
 from tdtutor.recording.history import UNSEEN, Site, Step
 
-_RANDOM = ops.names("rand randn randint")
 _SPLITS = ops.names("split chunk tensor_split")
 _RESIZING = ops.REPEATS | ops.names("__getitem__ narrow pad cat diff")
 _MEASURES = re.compile(r"len\(|\.shape|\.size\(|\.batch_size")
 _ALONG_AN_AXIS = _SPLITS | ops.names("split_with_sizes unflatten gather index_select scatter")
 _STEPS_ENV = re.compile(r"\.(step|reset)\(")
-_NEW = ops.FACTORIES | ops.CONVERSIONS | {UNSEEN}
-_CHECK_AXIS = "Check which axis that call is meant to work on, given the shape that it received."
 
 
 class Weigher:
@@ -52,7 +61,7 @@ class Weigher:
 
     def leads(self) -> Iterator[Lead]:
         follow = {"size": self._size, "rank": self._rank, "dtype": self._dtype}
-        follow |= {"index": _index, "spare": _spare_axis}
+        follow |= {"index": index_leads, "spare": spare_axis_leads}
         for side in self._sides:
             yield from (lead.scaled(side.share) for lead in follow[side.aspect](side))
         crash, is_about_shape = self._crash, self._sides[0].aspect not in ("dtype", "index")
@@ -61,14 +70,15 @@ class Weigher:
         operands += [step for step in crash.nearby if step.shape in crash.quoted_shapes][:2]
         for operand in dict.fromkeys(operands):
             for step, distance in operand.ancestors():
-                if is_about_shape and (lead := _accident(step, operand)):
+                if is_about_shape and (lead := accident(step, operand)):
                     yield lead.scaled(0.99**distance)
+                    yield from inputs_of(step.site, lead.weight * 0.55)
                     for birth in map(last_axis_birth, step.parents):
                         yield lead_at(
-                            birth, lead.weight * (0.7 if birth.shape[-1:] == (1,) else 0.6)
+                            birth, lead.weight * (0.7 if birth.name in ops.REDUCTIONS else 0.6)
                         )
                 if not step.library and step.name != UNSEEN:
-                    yield lead_at(step, WEAK * 0.9**distance * (1 if _reshapes(step) else 0.7))
+                    yield lead_at(step, WEAK * 0.9**distance * (1 if changes_layout(step) else 0.7))
         if self._crash.user_steps:
             yield from self._failing_line()
 
@@ -93,13 +103,15 @@ class Weigher:
                     f"The size that `{crash.call.name}` needs is on another axis of "
                     f"{list(misplaced.step.shape)}, and it was applied to axis {misplaced.axis}."
                 )
-                yield Lead(line, STRONG * 0.95, fact, _CHECK_AXIS, "axis/other-axis-fits")
+                yield Lead(line, STRONG * 0.95, fact, CHECK_AXIS, "axis/other-axis-fits")
         for side in sized:
             is_join = bool(crash.call and crash.call.name in ops.JOINS)
             is_literal = has_numbers and all(each.size <= side.size for each in sized)
             if self._is_batching(side) and (is_literal or (is_join and crash.is_direct)):
                 fact = f"The {side.size} is a shorter batch, which {{}} does not allow for."
                 yield Lead(line, STRONG * 1.05, fact, "", "last-batch/fixed-size")
+            elif is_join and crash.is_direct and fits_along(crash, side.axis):
+                yield Lead(line, LIKELY * 0.9, f"They would fit if {{}} joined axis {side.axis}.")
             elif side is sized[0] and is_join and self._is_ragged(side):
                 yield Lead(line, LIKELY * 1.1, "The lengths vary by nature, and {} needs one.")
         for depth, step in enumerate(reversed(crash.user_steps[-3:-1])):
@@ -114,7 +126,7 @@ class Weigher:
         if birth.name in _SPLITS:
             return type(birth.options[0]) is int and birth.options[0] > side.size
         is_collated = birth.library == "torch.utils.data" and birth.name in ("stack", "tensor")
-        return axis == 0 and (is_collated or (_is_clipped(birth, 0) and not side.is_odd_entry))
+        return axis == 0 and (is_collated or (is_clipped(birth, 0) and not side.is_odd_entry))
 
     def _is_ragged(self, side: Side) -> bool:
         sizes = {step.shape[side.axis :][:1] for step in self._crash.operands}
@@ -129,13 +141,19 @@ class Weigher:
     def _size(self, side: Side) -> Iterator[Lead]:
         path = axis_path(side.step, side.axis)
         births = list(self._size_birth(*path[-1], side.wanted))
-        leads = list(_rearrangements(path, side))
+        leads = list(rearrangements(path, side))
         if side.is_misplaced:
-            leads += (replace(lead.scaled(0.6), fact="", advice="") for lead in births)
+            is_allocated = path[-1][0].name in ops.FACTORIES - RANDOM and len(path[-1][0].shape) > 1
+            is_allocated &= path[-1][0].is_asked_for  # Its sizes may be given in the wrong order.
+            leads += (
+                e.scaled(1.2) if is_allocated else Lead(e.line, e.weight * 0.6) for e in births
+            )
             leads += (lead.scaled(0.75) for lead in self._rank(replace(side, wanted=frozenset())))
             yield from leads
             return
         leads += [*births, *self._missed_resizings(path, side)]
+        turns = (step for step, _ in path[:-1] if step.name in ops.RESHAPES | ops.REORDERINGS)
+        leads += (lead_at(step, POSSIBLE * 0.8) for step in turns if step.is_asked_for)
         others = [s for s in self._sides if s.aspect == "size" and s.size in side.wanted]
         # Of two sizes that agreed until now, a batch's may change. The other one should follow.
         is_stale = any(self._is_batching(other) or self._has_changed(other) for other in others)
@@ -143,10 +161,10 @@ class Weigher:
         is_weight = any(step.is_parameter for step, _ in path)
         if is_stale and not is_weight and not any(other.is_odd_entry for other in others):
             birth = path[-1][0]
-            if birth.is_direct and any(self._is_batching(other) for other in others):
+            if birth.is_asked_for and any(self._is_batching(other) for other in others):
                 fact = (
                     f"The {side.size} comes from {{}}, where `{birth.name}` made "
-                    f"{list(birth.shape)}. The batch has {others[0].size} this time."
+                    f"{list(birth.shape)}. It does not follow the batch."
                 )
                 advice = "Take that size from the batch at hand, and not from a constant."
                 leads.append(lead_at(birth, STRONG, fact, advice, "last-batch/fixed-size"))
@@ -161,31 +179,34 @@ class Weigher:
     ) -> Iterator[Lead]:
         """The step that gave an axis its size, and those that gave it what it worked from."""
         size, parents = step.shape[axis], data_parents(step)
-        fact = f"The {size} comes from {{}}, where {_action(step)}."
-        if step.name in _NEW or not parents:
+        fact = f"The {size} comes from {{}}, where {action_of(step)}."
+        if step.name in NEW or not parents:
             borrowed = list(self._borrowed(step, size, wanted, depth))
             yield from borrowed
-            yield from (e.scaled(0.7 if borrowed else 1) for e in self._creation(step, fact))
+            factor = 0.7 if borrowed else 1.25 if is_spelled_out(step, size) else 1.0
+            yield from (lead.scaled(factor) for lead in self._creation(step, fact))
             return
         before = parents[0].shape
         is_cut = step.name in _RESIZING and len(before) == len(step.shape)
-        if step.library:
+        if step.library and not step.is_asked_for:
             yield lead_at(step, WEAK)
-        elif step.is_direct and is_cut and before[axis] in wanted:
-            fact = f"At {{}}, {_action(step)}. Before that, the size was the {before[axis]} needed."
+        elif step.is_asked_for and is_cut and before[axis] in wanted:
+            fact = (
+                f"At {{}}, {action_of(step)}. Before that, the size was the {before[axis]} needed."
+            )
             advice = "Check whether that line should change this axis, and whether both sides do."
             yield lead_at(step, STRONG * 0.9, fact, advice)
-        elif _is_clipped(step, axis):
+        elif is_clipped(step, axis):
             fact = f"The slice at {{}} runs past the end of {list(before)}, and so gives {size}."
             yield lead_at(step, LIKELY, fact)
         else:
-            yield lead_at(step, LIKELY * 0.85 if step.is_direct else POSSIBLE * 0.7, fact)
+            yield lead_at(step, LIKELY * 0.85 if step.is_asked_for else POSSIBLE * 0.7, fact)
             yield from inputs_of(step.site, POSSIBLE * 0.6)
         for parent in parents[:3] if depth < 3 else ():
             for at, old in enumerate(parent.shape):
                 if old > 1 and (old not in step.shape or (is_cut and at == axis)):
                     path = axis_path(parent, at)
-                    factor = 1.0 if step.library or not step.is_direct else 0.8
+                    factor = 0.8 if step.is_asked_for else 1.0
                     # A product is as far off as the one factor that differs.
                     scale = size // old if step.name in ops.RESHAPES else 1
                     shift = 0 if step.name in ops.RESHAPES else old - size
@@ -198,7 +219,7 @@ class Weigher:
         self, step: Step, size: int, wanted: frozenset[int], depth: int
     ) -> Iterator[Lead]:
         """Where a line takes a size from another tensor, as `zeros(len(x))` does."""
-        if depth > 2 or not step.is_direct or not _MEASURES.search(step.site.text):
+        if depth > 2 or not step.is_asked_for or not _MEASURES.search(step.site.text):
             return
         lines = [lead.line.number for lead in inputs_of(step.site, WEAK)]
         for number in lines:
@@ -211,7 +232,7 @@ class Weigher:
     def _missed_resizings(self, path: list[tuple[Step, int]], side: Side) -> Iterator[Lead]:
         """A call that brought other sizes to the wanted one, and let this one through."""
         for step, axis in path[:-1] if side.is_odd_entry else ():
-            others = self._made_at[step.site, step.name] if step.is_direct else []
+            others = self._made_at[step.site, step.name] if step.is_asked_for else []
             for other in (each for each in others if len(each.shape) == len(step.shape)):
                 size = other.shape[axis]
                 if size in side.wanted and axis_path(other, axis)[-1][0] is other:
@@ -228,13 +249,15 @@ class Weigher:
             if step.library != "torch.utils.data":
                 yield from declaration_leads(self._crash, weight * 0.9)
         if step.name == UNSEEN:
+            if "Tensor(" in step.site.text:  # No mode is told of `torch.Tensor(data)`.
+                yield lead_at(step, weight, f"`Tensor` made {step.made} at {{}}.")
             yield from inputs_of(step.site, weight * 0.6)
         elif step.library:
             is_loader = step.library == "torch.utils.data"
             yield lead_at(step, WEAK if is_loader else weight * 0.5, fact)
         else:
             # Random numbers stand in for data, whose shape is more often right than the code.
-            weight *= 0.8 if step.name in _RANDOM else 1
+            weight *= 0.8 if step.name in RANDOM else 1
             yield lead_at(step, weight, fact)
             given = getattr(expression_at(step.site), "args", [None])[:1]
             is_passed_on = step.name in ops.CONVERSIONS and self._varies(step)
@@ -246,8 +269,8 @@ class Weigher:
 
     def _varies(self, step: Step) -> Step | None:
         """Another result of the same call, with another rank or dtype."""
-        like = _kind(step)
-        return next((e for e in self._made_at[step.site, step.name] if _kind(e) != like), None)
+        like = kind_of(step)
+        return next((e for e in self._made_at[step.site, step.name] if kind_of(e) != like), None)
 
     def _rank(self, side: Side) -> Iterator[Lead]:
         """Each step that changed the number of axes. The latest weighs most."""
@@ -261,18 +284,20 @@ class Weigher:
                 yield lead_at(each, LIKELY * (1.2 if "log_prob" in each.site.text else 0.6), fact)
         while step and decay > 0.4:
             rank = len(step.shape)
-            step = path_while(step, lambda each, rank=rank: len(each.shape) == rank)[-1]  # type: ignore[misc]
+            step = path_while(
+                step, lambda each, rank=rank: len(each.shape) == rank and not each.is_parameter
+            )[-1]  # type: ignore[misc]
             parent = next((each for each in data_parents(step) if not each.is_parameter), None)
             other = self._varies(step)
-            fact = f"At {{}}, {_action(step)}."
+            fact = f"At {{}}, {action_of(step)}."
             if other and len(other.shape) != rank:
                 fact += f" At other times it gave {list(other.shape)}."
-            if parent is None or step.name in _NEW:
+            if parent is None or step.name in NEW:
                 weight = STRONG if other and side.is_odd_entry else POSSIBLE * 1.1
                 yield from (lead.scaled(decay) for lead in self._creation(step, fact, weight))
                 return
             weight = LIKELY if step.name in ops.REDUCTIONS | {"squeeze"} else LIKELY * 0.9
-            if not step.is_direct:
+            if not step.is_asked_for:
                 weight = WEAK if step.library else POSSIBLE * 0.7
             elif lacks * (rank - len(parent.shape)) > 0:
                 weight = POSSIBLE * 0.75  # It moved the rank towards the one that is wanted.
@@ -286,130 +311,14 @@ class Weigher:
         dtype = side.step.dtype
         path = path_while(side.step, lambda each: each.dtype == dtype)
         birth = path[-1]
-        fact = f"The {dtype} starts at {{}}, where {_action(birth, with_dtype=True)}."
+        fact = f"The {dtype} starts at {{}}, where {action_of(birth, with_dtype=True)}."
         if birth.name == "from_numpy" and dtype == "float64":
             fact += " That is numpy's default, and it spreads to all that it is combined with."
-        if birth.name in _NEW or birth.library:
+        if birth.name in NEW or birth.library:
             weight = POSSIBLE if any(step.is_parameter for step in path) else STRONG * 0.95
             yield from self._creation(birth, fact, weight)
         else:
             yield lead_at(birth, STRONG * 0.95, fact)
         for step in path[:-1]:
-            if step.is_direct and len({parent.dtype for parent in step.parents}) > 1:
+            if step.is_asked_for and len({parent.dtype for parent in step.parents}) > 1:
                 yield lead_at(step, POSSIBLE)  # It promoted the other operand.
-
-
-def _index(side: Side) -> Iterator[Lead]:
-    """The lines that worked out an index, latest first."""
-    makers = (
-        step
-        for step, _ in side.step.ancestors()
-        if step.dtype == side.step.dtype and step.name not in ops.MOVES - {"__setitem__"}
-    )
-    for at, step in enumerate(list(makers)[:4]):
-        if step.supplier:
-            yield from supplier_leads(step.supplier, POSSIBLE * 1.2, step.made)
-        elif step.is_direct:
-            fact = f"The indices come from `{step.name}` at {{}}."
-            yield lead_at(step, POSSIBLE * (1 if step.name in _NEW else 1.3) * 0.9**at, fact)
-
-
-def _rearrangements(path: list[tuple[Step, int]], side: Side) -> Iterator[Lead]:
-    """Steps that put this axis where one of the wanted size had been."""
-    for step, _ in path:
-        before = step.parents[0].shape if step.parents else ()
-        sizes = side.wanted.intersection(before)
-        if not step.is_direct or not sizes or side.is_odd_entry:
-            continue
-        size = min(sizes)
-        is_indexed = step.name in ("__getitem__", "select") and len(step.shape) < len(before)
-        is_reordered = [s for s in before if s != 1] != [s for s in step.shape if s != 1]
-        if (step.name in ops.REDUCTIONS or is_indexed) and size not in step.shape:
-            fact = f"At {{}}, {_action(step)}: it removed the axis of {size}, and kept that of "
-            weight = LIKELY if is_indexed else STRONG
-            yield lead_at(step, weight, f"{fact}{side.size}.", _CHECK_AXIS, "axis/removed")
-        elif step.name in ops.REORDERINGS | ops.RESHAPES and size in step.shape and is_reordered:
-            fact = f"At {{}}, {_action(step)}, which moved the axis of {size}."
-            advice = "Check the order of the axes there against what the failing call expects."
-            yield lead_at(step, STRONG * 0.9, fact, advice, "axis/moved")
-    stacked = (step for step, _ in path if step.name in ("stack", "pad_sequence"))
-    for step in (each for each in stacked if side.is_misplaced and not each.library):
-        # A stack along the first axis is the usual one.
-        weight = LIKELY * (0.8 if step.name == "stack" and not any(step.options) else 1.05)
-        if (
-            step.name == "stack"
-            and not side.wanted.isdisjoint(step.shape[:2])
-            and side.size in step.shape[:2]
-        ):
-            weight = LIKELY * 1.05
-        yield lead_at(step, weight, f"At {{}}, {_action(step)}, which set the order of the axes.")
-
-
-def _accident(step: Step, operand: Step) -> Lead | None:
-    """A broadcast that grew, or a squeeze that took the batch axis, on the way to an operand."""
-    shapes = [parent.shape for parent in step.parents]
-    is_squeeze = step.name == "squeeze" and step.is_direct and not step.options
-    if is_squeeze and shapes[0][:1] == (1,):
-        fact = f"At {{}}, {_action(step)}: the first axis held one row, so it went too."
-        advice = "Name the axis to remove there, as in `squeeze(-1)`, so that a batch stays."
-        if shapes[0].count(1) == 1:
-            advice = "On a larger batch that `squeeze()` does nothing. Check whether it is needed."
-        weight = PROVEN * 0.9 if shapes[0].count(1) > 1 else STRONG * 0.9
-        return lead_at(step, weight, fact, advice, "broadcast/squeezed-batch")
-    if step.name in ops.BROADCASTING and step.is_direct and step.shape not in shapes:
-        shapes = [max(shapes, key=len), min(filter(None, shapes), key=len, default=())]
-        twice = [size for size in step.shape if size > 1 and step.shape.count(size) > 1]
-        if not twice or len(shapes[0]) == len(shapes[1]):
-            return None
-        is_still_there = operand.shape.count(twice[0]) > 1 or twice[0] ** 2 in operand.shape
-        is_unmeant = grows(shapes[0], shapes[1]) and step.mark is None
-        if is_unmeant or (is_still_there and not _is_pairwise(step)):
-            fact = (
-                f"At {{}}, {list(shapes[0])} met {list(shapes[1])} and they broadcast to "
-                f"{list(step.shape)}, which pairs each row with every row."
-            )
-            advice = "Give both the same shape there. Reshaping later would only hide it."
-            weight = PROVEN * (1.2 if is_unmeant else 1.05)
-            return lead_at(step, weight, fact, advice, "broadcast/column-against-flat")
-    return None
-
-
-def _is_pairwise(step: Step) -> bool:
-    return any(last_axis_birth(parent).name == "arange" for parent in step.parents)
-
-
-def _spare_axis(side: Side) -> Iterator[Lead]:
-    """Where an axis of 1 came from, without which the two would have lined up."""
-    path = [step for step, _ in axis_path(side.step, side.axis)]
-    own = list(takewhile(lambda step: not step.is_parameter and step.name != UNSEEN, path))
-    for at, step in enumerate([step for step in own if not step.library][::-1][:2]):
-        fact = f"At {{}}, {_action(step)}. Without that axis of 1, the two would line up."
-        yield lead_at(step, LIKELY * (0.7 if at or step.name in _NEW else 1.05), "" if at else fact)
-
-
-def _is_clipped(step: Step, axis: int) -> bool:
-    cuts = [part for part in step.options if type(part) is slice]
-    if step.name != "__getitem__" or len(cuts) != len(step.options) or axis >= len(cuts):
-        return False
-    return (cuts[axis].stop or 0) > step.parents[0].shape[axis]
-
-
-def _kind(step: Step) -> tuple[int, str]:
-    return len(step.shape), step.dtype
-
-
-def _reshapes(step: Step) -> bool:
-    return all((each.shape, each.dtype) != (step.shape, step.dtype) for each in step.parents)
-
-
-def _action(step: Step, with_dtype: bool = False) -> str:
-    """What a step did, as in "`sum` turned [4, 3] into [4]"."""
-    actor = {"__getitem__": "indexing", "Parameter": "a parameter"}.get(step.name, f"`{step.name}`")
-    after = step.made if with_dtype else list(step.shape)
-    if step.name in _NEW or not step.parents:
-        is_layer = not step.is_direct and not step.library
-        return f"a layer was built with {after}" if is_layer else f"{actor} made {after}"
-    if step.name in ops.JOINS:
-        return f"{actor} made {after}"
-    before = step.parents[0]
-    return f"{actor} turned {before.made if with_dtype else list(before.shape)} into {after}"

@@ -53,7 +53,9 @@ def is_intended(birth: Step) -> bool:
 def crash_finding(crash: Crash) -> Finding | None:
     """For an error that a NaN or an infinity caused."""
     is_guard = crash.site.text.startswith(("assert", "raise")) and not crash.library
-    if not (crash.says(ABOUT_VALUES) or is_guard):
+    is_refused = crash.call and any(step.state == NAN for step in crash.operands)
+    is_refused = is_refused and not crash.says("size|shape|dim|type|index|device")
+    if not (crash.says(ABOUT_VALUES) or is_guard or is_refused):
         return None
     bad = [step for step in (*crash.operands, *crash.nearby) if step.state]
     if not bad:

@@ -12,6 +12,7 @@ from tdtutor.diagnosis.origins.layouts import Weigher
 from tdtutor.diagnosis.origins.leads import (
     LIKELY,
     POSSIBLE,
+    PROVEN,
     Lead,
     along,
     fed_by,
@@ -118,8 +119,8 @@ def _source_leads(crash: Crash, key: tuple[str, ...]) -> list[Lead]:
     if node is None:
         return leads
     named = [each for each in variables_in(node) if (ast.unparse(each),) == key]
-    if isinstance(node, ast.Subscript) and crash.says("out of (bounds|range)"):
-        named = [node.slice]
+    if crash.says("out of (bounds|range)"):
+        named = [each.slice for each in ast.walk(node) if isinstance(each, ast.Subscript)]
     for part, weight in [(node, POSSIBLE), *((each, POSSIBLE * 1.25) for each in named[:1])]:
         leads += fed_by(part, crash.site.filename, weight)
     return leads
@@ -154,6 +155,7 @@ def _explained(finding: Finding, best: list[Lead], is_ours: bool) -> Finding:
         places = f"{where(top.line)} or {where(rival.line)}"
         facts.append(f"The run does not single out one line: look at {places}.")
     finding = replace(finding, cause=" ".join([finding.cause, *facts]))
-    if top.advice and not rival and finding.rule.partition("/")[0] not in _SPECIFIC:
+    is_specific = finding.rule.partition("/")[0] in _SPECIFIC and top.weight < PROVEN
+    if top.advice and not rival and not is_specific:
         return replace(finding, fix=top.advice, rule=top.rule or finding.rule)
     return finding

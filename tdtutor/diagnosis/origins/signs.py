@@ -1,0 +1,164 @@
+"""Signs of a fault that one step, or the path of one axis, can show."""
+
+import ast
+from collections.abc import Iterator
+from itertools import takewhile
+
+from tdtutor.diagnosis.origins.axes import (
+    axis_path,
+    grows,
+    last_axis_birth,
+)
+from tdtutor.diagnosis.origins.clashes import Side
+from tdtutor.diagnosis.origins.crash import Crash
+from tdtutor.diagnosis.origins.leads import (
+    LIKELY,
+    POSSIBLE,
+    PROVEN,
+    STRONG,
+    Lead,
+    lead_at,
+    supplier_leads,
+)
+from tdtutor.diagnosis.origins.sources import expression_at
+from tdtutor.recording import operations as ops
+from tdtutor.recording.history import UNSEEN, Step
+
+RANDOM = ops.names("rand randn randint")
+NEW = ops.FACTORIES | ops.CONVERSIONS | {UNSEEN}
+CHECK_AXIS = "Check which axis that call is meant to work on, given the shape that it received."
+
+
+def index_leads(side: Side) -> Iterator[Lead]:
+    """The lines that worked out an index, latest first."""
+    makers = (
+        step
+        for step, _ in side.step.ancestors()
+        if step.dtype == side.step.dtype and step.name not in ops.MOVES - {"__setitem__"}
+    )
+    for at, step in enumerate(list(makers)[:4]):
+        if step.supplier:
+            yield from supplier_leads(step.supplier, POSSIBLE * 1.2, step.made)
+        elif step.is_asked_for:
+            fact = f"The indices come from `{step.name}` at {{}}."
+            yield lead_at(step, POSSIBLE * (1 if step.name in NEW else 1.3) * 0.9**at, fact)
+            if step.name in ops.REDUCTIONS:  # `argmax` counts along an axis that this line left.
+                yield lead_at(last_axis_birth(step.parents[0]), POSSIBLE * 1.2)
+
+
+def rearrangements(path: list[tuple[Step, int]], side: Side) -> Iterator[Lead]:
+    """Steps that put this axis where one of the wanted size had been."""
+    for step, _ in path:
+        before = step.parents[0].shape if step.parents else ()
+        sizes = side.wanted.intersection(before)
+        if not step.is_asked_for or not sizes or side.is_odd_entry:
+            continue
+        size = min(sizes)
+        is_indexed = step.name in ("__getitem__", "select") and len(step.shape) < len(before)
+        is_reordered = [s for s in before if s != 1] != [s for s in step.shape if s != 1]
+        if (step.name in ops.REDUCTIONS or is_indexed) and size not in step.shape:
+            fact = f"At {{}}, {action_of(step)}: it removed the axis of {size}, and kept that of "
+            weight = LIKELY if is_indexed else STRONG
+            yield lead_at(step, weight, f"{fact}{side.size}.", CHECK_AXIS, "axis/removed")
+        elif step.name in ops.REORDERINGS | ops.RESHAPES and size in step.shape and is_reordered:
+            fact = f"At {{}}, {action_of(step)}, which moved the axis of {size}."
+            advice = "Check the order of the axes there against what the failing call expects."
+            yield lead_at(step, STRONG * 0.9, fact, advice, "axis/moved")
+    stacked = (step for step, _ in path if step.name in ("stack", "pad_sequence"))
+    for step in (each for each in stacked if side.is_misplaced and not each.library):
+        # A stack along the first axis is the usual one.
+        weight = LIKELY * (0.8 if step.name == "stack" and not any(step.options) else 1.05)
+        if (
+            step.name == "stack"
+            and not side.wanted.isdisjoint(step.shape[:2])
+            and side.size in step.shape[:2]
+        ):
+            weight = LIKELY * 1.05
+        yield lead_at(step, weight, f"At {{}}, {action_of(step)}, which set the order of the axes.")
+
+
+def accident(step: Step, operand: Step) -> Lead | None:
+    """A broadcast that grew, or a squeeze that took the batch axis, on the way to an operand."""
+    shapes = [parent.shape for parent in step.parents]
+    is_squeeze = step.name == "squeeze" and step.is_asked_for and not step.options
+    if is_squeeze and shapes[0][:1] == (1,):
+        fact = f"At {{}}, {action_of(step)}: the first axis held one row, so it went too."
+        advice = "Name the axis to remove there, as in `squeeze(-1)`, so that a batch stays."
+        if shapes[0].count(1) == 1:
+            advice = "On a larger batch that `squeeze()` does nothing. Check whether it is needed."
+        weight = PROVEN * 0.9 if shapes[0].count(1) > 1 else STRONG * 0.9
+        return lead_at(step, weight, fact, advice, "broadcast/squeezed-batch")
+    if step.name in ops.BROADCASTING and step.is_asked_for and step.shape not in shapes:
+        shapes = [max(shapes, key=len), min(filter(None, shapes), key=len, default=())]
+        twice = [size for size in step.shape if size > 1 and step.shape.count(size) > 1]
+        if not twice or len(shapes[0]) == len(shapes[1]):
+            return None
+        is_still_there = operand.shape.count(twice[0]) > 1 or twice[0] ** 2 in operand.shape
+        is_unmeant = grows(shapes[0], shapes[1]) and step.mark is None
+        if is_unmeant or (is_still_there and not _is_pairwise(step)):
+            fact = (
+                f"At {{}}, {list(shapes[0])} met {list(shapes[1])} and they broadcast to "
+                f"{list(step.shape)}, which pairs each row with every row."
+            )
+            advice = "Give both the same shape there. Reshaping later would only hide it."
+            weight = PROVEN * (1.2 if is_unmeant else 1.05)
+            return lead_at(step, weight, fact, advice, "broadcast/column-against-flat")
+    return None
+
+
+def is_spelled_out(step: Step, size: int) -> bool:
+    """Whether the user's call has this size as a literal."""
+    given = ast.walk(expression_at(step.site) or ast.Pass())
+    return (
+        step.is_asked_for
+        and step.name in ops.FACTORIES - RANDOM
+        and any(getattr(node, "value", None) == size for node in given)
+    )
+
+
+def fits_along(crash: Crash, axis: int) -> bool:
+    """Whether two tensors that `cat` refused differ on this one axis alone."""
+    rests = {step.shape[:axis] + step.shape[axis + 1 :] for step in crash.operands}
+    is_pair = crash.call is not None and crash.call.name == "cat" and len(crash.operands) == 2
+    return is_pair and len(rests) == 1
+
+
+def _is_pairwise(step: Step) -> bool:
+    return any(last_axis_birth(parent).name == "arange" for parent in step.parents)
+
+
+def spare_axis_leads(side: Side) -> Iterator[Lead]:
+    """Where an axis of 1 came from, without which the two would have lined up."""
+    path = [step for step, _ in axis_path(side.step, side.axis)]
+    own = list(takewhile(lambda step: not step.is_parameter and step.name != UNSEEN, path))
+    for at, step in enumerate([step for step in own if not step.library][::-1][:2]):
+        fact = f"At {{}}, {action_of(step)}. Without that axis of 1, the two would line up."
+        yield lead_at(step, LIKELY * (0.7 if at or step.name in NEW else 1.05), "" if at else fact)
+
+
+def is_clipped(step: Step, axis: int) -> bool:
+    cuts = [part for part in step.options if type(part) is slice]
+    if step.name != "__getitem__" or len(cuts) != len(step.options) or axis >= len(cuts):
+        return False
+    return (cuts[axis].stop or 0) > step.parents[0].shape[axis]
+
+
+def kind_of(step: Step) -> tuple[int, str]:
+    return len(step.shape), step.dtype
+
+
+def changes_layout(step: Step) -> bool:
+    return all((each.shape, each.dtype) != (step.shape, step.dtype) for each in step.parents)
+
+
+def action_of(step: Step, with_dtype: bool = False) -> str:
+    """What a step did, as in "`sum` turned [4, 3] into [4]"."""
+    actor = {"__getitem__": "indexing", "Parameter": "a parameter"}.get(step.name, f"`{step.name}`")
+    after = step.made if with_dtype else list(step.shape)
+    if step.name in NEW or not step.parents:
+        is_layer = not step.is_asked_for and not step.library
+        return f"a layer was built with {after}" if is_layer else f"{actor} made {after}"
+    if step.name in ops.JOINS:
+        return f"{actor} made {after}"
+    before = step.parents[0]
+    return f"{actor} turned {before.made if with_dtype else list(before.shape)} into {after}"
