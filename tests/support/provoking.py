@@ -236,13 +236,17 @@ PROVOKE = {
         lambda: torch.einsum("bi,bi->b", zeros(2, 3), zeros(4, 3)),
         lambda: torch.einsum("bi->b", zeros(2, 3, 4)),
     ],
-    "many-to-scalar": [lambda: zeros(4).item(), lambda: float(zeros(4))],
+    "many-to-scalar": [
+        lambda: zeros(4).item(),
+        lambda: float(zeros(4)),
+        lambda: float(np.zeros(4)),
+    ],
     "ambiguous-truth": [lambda: bool(zeros(4)), lambda: bool(np.zeros(4))],
     "scalar-as-sequence": [lambda: list(zeros(())), lambda: len(zeros(())), lambda: zeros(())[0]],
     "empty-reduction": [lambda: zeros(0).max(), lambda: zeros(0, 3).max(0)],
     "ragged-list": [lambda: torch.tensor([[1, 2], [3]]), lambda: np.array([[1, 2], [3]])],
     # torch: indexing
-    "index-bounds": lambda: zeros(5, 2)[7],
+    "index-bounds": [lambda: zeros(5, 2)[7], lambda: np.zeros(5)[7]],
     "index-count": [lambda: zeros(4)[:, 0], lambda: np.zeros(4)[:, 0]],
     "index-broadcast": lambda: zeros(4, 2)[range(8), longs(4)],
     "index-write": lambda: zeros(4, 2).__setitem__(torch.tensor([0, 1]), zeros(3, 2)),
@@ -283,6 +287,7 @@ PROVOKE = {
     "numpy-device": lambda: zeros(2, device="meta").numpy(),
     "numpy-grad": lambda: leaf(2).numpy(),
     "not-a-tensor": [lambda: nn.Linear(2, 2)(np.zeros(2)), lambda: nn.Linear(2, 2)((zeros(2), {}))],
+    "tensor-method": [lambda: F.mse_loss(zeros(2), [0, 0]), lambda: cart().reset().shape],
     "numpy-objects": [
         lambda: torch.as_tensor(np.array([None, 1])),
         lambda: torch.tensor([None]),
@@ -381,6 +386,7 @@ PROVOKE = {
     # TensorDict
     "lazy-ragged": lambda: ragged().get("tokens"),
     "stray-keyword": lambda: TensorDict({"x": zeros(2)}, [2], _run_checks=False),
+    "update-batch-size": lambda: td(2, x=zeros(2)).update(td(3, y=zeros(3))),
     "batch-mismatch": lambda: td(4, pixels=zeros(3, 2)),
     "new-batch-size": [
         lambda: setattr(td(3, x=zeros(3, 2)), "batch_size", [4]),
@@ -404,8 +410,14 @@ PROVOKE = {
     "pad-sequence": lambda: pad_sequence([td(x=zeros(2, 3)), td(x=zeros(3, 4))]),
     "missing-key": [lambda: td(x=zeros(1))["reward"], lambda: ragged()["reward"]],
     "module-input": lambda: TensorDictModule(nn.Linear(1, 1), ["obs"], ["out"])(td(x=zeros(1))),
-    "module-outputs": lambda: TensorDictModule(nn.Identity(), ["x"], ["a", "b"])(td(x=zeros(1))),
-    "locked": lambda: td(x=zeros(1)).lock_().set("y", zeros(1)),
+    "module-outputs": [
+        lambda: TensorDictModule(nn.Identity(), ["x"], ["a", "b"])(td(x=zeros(1))),
+        lambda: TensorDictModule(nn.GRU(1, 1), ["x"], ["a"])(td(x=zeros(1, 1))),
+    ],
+    "locked": [
+        lambda: td(x=zeros(1)).lock_().set("y", zeros(1)),
+        lambda: [(root := td(inner=td(x=zeros(1))).lock_()), root["inner"].unlock_()],
+    ],
     "in-place-update": lambda: td(x=zeros(2)).set_("x", zeros(3)),
     "tensordict-truth": lambda: bool(td(x=zeros(1))),
     "removed-name": [
@@ -467,6 +479,7 @@ PROVOKE = {
         lambda: vector(Lamp, lambda: Lamp(np.zeros(3))).reset(),
         lambda: vector(lambda: Lamp(np.zeros(3))).reset(),
     ],
+    "numpy-cast": lambda: np.stack([np.zeros(2)], out=np.zeros((1, 2), np.uint8)),
     "numpy-write": lambda: np.zeros((4, 2)).__setitem__(0, np.zeros(3)),
     "numpy-broadcast": lambda: np.zeros(2) + np.zeros(3),
     "vector-actions": lambda: stepped(vector(cart, cart), np.zeros(3, int)),
