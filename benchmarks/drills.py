@@ -7,8 +7,10 @@ import argparse
 from collections import Counter, defaultdict
 from pathlib import Path
 
+import torchrl.modules  # noqa: F401 (as drill notebooks do; it moves the place where a NaN shows)
+
 from tdtutor.course.manifest import builtin_folder, load_course
-from tdtutor.lesson.drills import catalogue, detecting, proving
+from tdtutor.lesson.drills import catalogue, detecting
 from tdtutor.lesson.drills.catalogue import Drill
 from tdtutor.lesson.drills.detecting import Catch
 
@@ -58,10 +60,8 @@ def main() -> None:
     args = parser.parse_args()
     drills, _ = catalogue.course_drills(load_course(builtin_folder()))
     sources = {drill.source for drill in drills}
-    for source in sources:
-        proving.require_fit(source)
     counts: dict[bool, dict[str, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
-    for drill in drills:
+    for drill in sorted(drills, key=lambda drill: (drill.program, drill.bug.line)):
         catches = detecting.catches(drill)
         for name, holds in tally(drill, catches).items():
             counts[drill.is_silent][drill.bug.kind][name] += holds

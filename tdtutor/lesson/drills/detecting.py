@@ -94,6 +94,7 @@ def _watched(source: str) -> tuple[list[Finding], list[Finding]]:
     return list(seen.findings), list(tdtutor.diagnose(error).findings) if error else []
 
 
+@lru_cache(maxsize=4)
 def _env_checked(source: str) -> list[Finding]:
     for definition in ast.parse(source).body:
         match definition:
