@@ -1,4 +1,5 @@
 import gc
+import importlib
 import operator
 import weakref
 
@@ -17,6 +18,7 @@ from torchrl.objectives import ClipPPOLoss
 from torchrl.objectives.value import GAE
 
 from tdtutor import watch
+from tdtutor.errors import UserError
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 N = 4
@@ -83,6 +85,9 @@ ACCIDENTS = [
     lambda a, b: ((a - torch.rand(N).unsqueeze(1)) ** 2).mean(),
     lambda a, b: -(weight(a) * torch.rand(N)[:, None]).mean(),
     lambda a, b: (a == torch.rand(N).unsqueeze(1)).float().mean(),
+    lambda a, b: ((a - torch.rand(N).unsqueeze(1)) ** 2).sum(),
+    torch.no_grad()(lambda a, b: (a - torch.rand(N).unsqueeze(1)).abs().mean()),
+    lambda a, b: torch.arange(float(N)) - b,
     dqn_target,
 ]
 DELIBERATE = [
@@ -112,6 +117,9 @@ DELIBERATE = [
     lambda a, b: D.MixtureSameFamily(D.Categorical(a), D.Normal(a, 1.0)).log_prob(a),
     lambda a, b: torch.nested.as_nested_tensor([a, a[:2]]) * 2,
     lambda a, b: TensorDict(x=a, batch_size=[N]).unsqueeze(0).squeeze(),
+    lambda a, b: torch.arange(N) < torch.tensor([2, 1, 4, 3]).view(-1, 1),
+    lambda a, b: b + 0.9 * torch.linspace(-1, 1, N) * (1 - b),
+    lambda a, b: [rows * a for rows in (b, b[:3])],
     column_from_an_earlier_line,
 ]
 
@@ -158,10 +166,44 @@ def test_a_matrix_given_to_a_loss_is_reported_where_it_grew():
     assert finding.line.text.startswith("target =") and "smooth_l1_loss" in finding.cause
 
 
-def test_an_installed_librarys_operations_are_not_the_users(tmp_path):
-    library = {}
-    exec(compile("def f(a, b): return a - b", f"{tmp_path}/site-packages/x.py", "exec"), library)
-    assert findings_of(library["f"]) == []
+def test_installed_code_is_named_as_unchecked_until_it_is_included(tmp_path, monkeypatch):
+    (tmp_path / "site-packages").mkdir()
+    (tmp_path / "site-packages" / "our_losses.py").write_text("def f(a, b):\n    return a - b\n")
+    monkeypatch.syspath_prepend(tmp_path / "site-packages")
+    loss, given = importlib.import_module("our_losses").f, (torch.rand(N), torch.rand(N, 1))
+    with watch() as w:
+        loss(*given)
+    assert (w.findings, w.checked) == ([], 0) and 'include=["our_losses"]' in w.notes[0]
+    assert "checked nothing" in repr(w)
+    with watch(include=["our_losses"]) as w:
+        loss(*given)
+    assert (w.findings[0].line.file, w.checked) == ("our_losses.py", 1)
+
+
+@pytest.mark.parametrize("name", ["no-such-package", "torch", torch])
+def test_a_name_that_cannot_be_included_is_refused(name):
+    with pytest.raises(UserError, match="`include`"):
+        watch(include=[name])
+
+
+def test_a_comment_silences_its_statement_only():
+    flat, column = torch.rand(N), torch.rand(N, 1)
+    with watch() as w:
+        torch.add(
+            flat,
+            column,
+        )  # tdtutor: ignore
+        flat * column
+    assert [finding.line.text for finding in w.findings] == ["flat * column"]
+    assert any("silenced 1 line" in note for note in w.notes)
+
+
+def test_an_all_clear_says_what_it_checked_and_what_it_let_through():
+    first, second = torch.rand(N), torch.rand(N)
+    with watch() as w:
+        (first[:, None] - second).abs().mean()
+    assert w.checked == 4 and "checked 4 operations" in repr(w) and "values=True" in repr(w)
+    assert w.notes[0].startswith("Taken as intended")
 
 
 @pytest.mark.parametrize(

@@ -154,7 +154,7 @@ def compiled():
 
     def run():
         torch.compiler.reset()
-        return torch.compile(step, backend="aot_eager", fullgraph=True)(torch.rand(3), np.ones(3))
+        return torch.compile(step, backend="eager", fullgraph=True)(torch.rand(3), np.ones(3))
 
     with tdtutor.watch() as watched:
         run()

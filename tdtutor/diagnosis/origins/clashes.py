@@ -120,7 +120,8 @@ def _index_sides(crash: Crash, name: str) -> Iterator[Side]:
 def _known_sides(crash: Crash, name: str) -> Iterator[Side]:
     """For the functions whose rule for shapes is known here."""
     operands = crash.operands
-    if name in JOINS or (not crash.call and len(crash.suspects.values) == len(operands) == 2):
+    is_pair = len(crash.suspects.values) == len(operands) == 2 and "unlike" in crash.rule
+    if name in JOINS or (is_pair and not crash.call):
         yield from _entry_sides(crash, name)
     elif name in _PRODUCTS and len(operands) > 1 and all(each.shape for each in operands[:2]):
         left, right = operands[:2]

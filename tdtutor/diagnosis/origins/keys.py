@@ -34,7 +34,7 @@ def missing_key_leads(crash: Crash, key: KeyPath) -> Iterator[Lead]:
         elif use == "keep" and node.lineno not in kept:
             yield Lead(line, LIKELY * 1.1, f"{{}} keeps some keys only, and not {_spelling(key)}.")
         elif path == key and use == "write":
-            yield Lead(line, LIKELY * 0.8, f"{{}} writes {name}, where it runs.")
+            yield Lead(line, LIKELY * 0.8, f"{{}} writes {name}.")
         elif path == key:
             yield Lead(line, POSSIBLE * (0.9 if is_written else 1.4), f"{{}} asks for {name}.")
         elif use == "write" and (likeness := _likeness(path, key)) > 0.7:

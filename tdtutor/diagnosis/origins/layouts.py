@@ -89,13 +89,16 @@ class Weigher:
         if crash.call and crash.call.name == "__getitem__":
             index = getattr(crash.expression, "slice", None)
             has_numbers = not isinstance(index, ast.Name)
-        has_numbers |= bool(re.search(r"batch_size ?=|TensorDict\(", crash.site.text))
+        has_numbers |= bool(re.search(r"\.batch_size ?=|TensorDict\(", crash.site.text))
         yield Lead(line, POSSIBLE * (1.1 if has_numbers else 0.9 if crash.is_direct else 0.6))
         yield from inputs_of(crash.site, WEAK)
         if crash.is_direct and any(s.aspect == "rank" and s.is_near for s in self._sides):
             yield Lead(line, LIKELY * 0.85)  # It may lack an `unsqueeze`.
         sized = [side for side in self._sides if side.aspect == "size"]
-        if misplaced := next((side for side in sized if side.is_misplaced), None):
+        if crash.family == "last-batch":  # Unless an earlier line fixed the size, this one does.
+            yield Lead(line, LIKELY)
+        misplaced = next((side for side in sized if side.is_misplaced), None)
+        if misplaced and not any(side.is_odd_entry for side in sized):
             # No line on the way has made a wrong size, so this one may lack a step.
             yield Lead(line, LIKELY * 0.9)
             if crash.call and crash.call.name in _ALONG_AN_AXIS:

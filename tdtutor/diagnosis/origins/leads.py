@@ -83,9 +83,9 @@ def fed_by(node: ast.AST, filename: str, weight: float, depth: int = 3) -> Itera
 
 
 def _hands_on(node: ast.AST | None) -> bool:
-    """True for a bare variable, or a call of one of the object's own methods."""
+    """True for a bare variable, or a call on the object itself or on the env that it wraps."""
     if isinstance(node, ast.Call):
-        return ast.unparse(node.func).rpartition(".")[0] == "self"
+        return ast.unparse(node.func).rpartition(".")[0] in ("self", "self.env", "super()")
     return isinstance(node, ast.Name | ast.Attribute)
 
 

@@ -131,9 +131,11 @@ def spare_axis_leads(side: Side) -> Iterator[Lead]:
     """Where an axis of 1 came from, without which the two would have lined up."""
     path = [step for step, _ in axis_path(side.step, side.axis)]
     own = list(takewhile(lambda step: not step.is_parameter and step.name != UNSEEN, path))
-    for at, step in enumerate([step for step in own if not step.library][::-1][:2]):
+    own = [step for step in own if not step.library]
+    # An axis that `gather` takes from its index is still that call's to drop.
+    for step in [step for step in own if step.name == "gather"][:1] or own[-1:]:
         fact = f"At {{}}, {action_of(step)}. Without that axis of 1, the two would line up."
-        yield lead_at(step, LIKELY * (0.7 if at or step.name in NEW else 1.05), "" if at else fact)
+        yield lead_at(step, LIKELY * (0.75 if step.name in NEW else 1.1), fact)
 
 
 def is_clipped(step: Step, axis: int) -> bool:

@@ -1,0 +1,300 @@
+"""Each program marks its faulty line, which must be the origin of the first finding."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from tensordict import TensorDict
+from torch import nn
+from torch.utils.data import DataLoader, Dataset
+
+from tdtutor import diagnose, watch
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+CASES = Path(__file__).with_name("cases")
+PROGRAMS = {}
+
+
+def expects(words):
+    return lambda program: PROGRAMS.setdefault(program.__name__, (program, words))
+
+
+def first_finding(program):
+    torch.manual_seed(0)
+    try:
+        with watch(values=True):
+            program()
+    except Exception as error:
+        result = diagnose(error)
+    assert result.errors == []
+    return next(iter(result.findings), None)
+
+
+@expects("removed the axis of 16")
+def reduction_over_the_batch():
+    best = nn.Linear(5, 3)(torch.randn(16, 5)).amax(0)  # FAULT
+    return torch.randn(16) + 0.9 * best
+
+
+@expects("pairs each row with every row")
+def growth_inside_a_tensordict():
+    log = TensorDict(gain=torch.rand(4), baseline=torch.rand(4, 1), batch_size=[4])
+    log["edge"] = log["gain"] - log["baseline"]  # FAULT
+    both = torch.stack([log, log]).reshape(-1)
+    return both["edge"] * torch.ones(8)
+
+
+@expects("float64 starts")
+def conversion_that_ran_last():
+    brain, reading = nn.Linear(3, 2), torch.from_numpy(np.ones(3)).float()
+    for _ in range(2):
+        brain(reading)
+        reading = torch.from_numpy(np.ones(3))  # FAULT
+
+
+@expects("the 9 needed")
+def labels_cut_in_a_collator():
+    def pack(texts):
+        tokens = torch.stack(texts)
+        return tokens, tokens[:, 1:]  # FAULT
+
+    for tokens, labels in DataLoader(list(torch.randint(20, (4, 9))), 4, collate_fn=pack):
+        F.cross_entropy(nn.Embedding(20, 20)(tokens).flatten(0, 1), labels.reshape(-1))
+
+
+@expects("does not follow the batch")
+def state_of_a_fixed_size():
+    rnn = nn.GRU(2, 6, batch_first=True)
+    for windows in DataLoader(torch.rand(11, 5, 2), batch_size=4):
+        state = torch.zeros(1, 4, 6)  # FAULT
+        rnn(windows, state)
+
+
+@expects("a layer was built")
+def layer_of_the_wrong_width():
+    head = nn.Linear(7, 2)  # FAULT
+    return head(torch.randn(3, 6))
+
+
+@expects("Without that axis of 1")
+def gather_that_keeps_its_axis():
+    chosen = torch.rand(6, 5, 9).gather(2, torch.zeros(6, 5, 1, dtype=torch.long))  # FAULT
+    return chosen * torch.ones(6, 5)
+
+
+@expects("reached the parameters")
+def nan_that_shows_a_step_later():
+    table = nn.Parameter(torch.zeros(2, 5))
+    for _ in range(2):
+        picks = torch.multinomial(table.softmax(-1), 3, replacement=True)
+        score = torch.ones(2, 3)
+        edge = (score - score.mean(1, keepdim=True)) / score.std(1, keepdim=True)  # FAULT
+        (edge * table.gather(1, picks)).mean().backward()
+        torch.optim.SGD([table], lr=0.1).step()
+
+
+@expects("gradient of `sqrt`")
+def nan_from_a_gradient():
+    table = nn.Parameter(torch.zeros(4))
+    for _ in range(2):
+        torch.multinomial(table.softmax(0), 1)
+        length = table.pow(2).sum().sqrt()  # FAULT
+        length.backward()
+        torch.optim.SGD([table], lr=0.1).step()
+
+
+@expects("carried into the next iteration")
+def state_that_keeps_its_graph():
+    cell, carry = nn.GRU(3, 5), torch.zeros(1, 4, 5)
+    for window in torch.randn(6, 4, 3).split(3):
+        states, last = cell(window, carry)
+        carry = last  # FAULT
+        states.square().mean().backward()
+
+
+@expects("carried into the next iteration")
+def total_that_is_never_reset():
+    net, total = nn.Linear(3, 1), 0
+    for _ in range(2):
+        loss = net(torch.rand(4, 3)).pow(2).mean()
+        total = total + loss  # FAULT
+        total.backward()
+
+
+@expects("has already used")
+def features_made_once():
+    features = nn.Linear(3, 3)(torch.rand(4, 3)).tanh()  # FAULT
+    head = nn.Linear(3, 1)
+    for _ in range(2):
+        head(features).sum().backward()
+
+
+@expects("has already used")
+def advantage_that_is_not_detached():
+    critic, actor, seen = nn.Linear(3, 1), nn.Linear(3, 1), torch.rand(4, 3)
+    value = critic(seen)
+    advantage = torch.rand(4, 1) - value  # FAULT
+    actor_loss = (actor(seen) * advantage).mean()
+    value.pow(2).mean().backward()
+    actor_loss.backward()
+
+
+@expects("written to it in place")
+def output_changed_in_place():
+    count, hidden = torch.zeros(4, 2), nn.Linear(3, 5)(torch.rand(4, 3)).sigmoid()
+    hidden[:, 0] = 0  # FAULT
+    count += 1
+    hidden.sum().backward()
+
+
+@expects("optimizer step")
+def step_between_two_backwards():
+    net = nn.Sequential(nn.Linear(3, 4), nn.Linear(4, 2))
+    output = net(torch.rand(5, 3))
+    output[:, 0].sum().backward(retain_graph=True)
+    torch.optim.SGD(net.parameters(), lr=0.1).step()  # FAULT
+    output[:, 1].sum().backward()
+
+
+@expects("No gradient")
+def loss_of_an_argmax():
+    guesses = nn.Linear(3, 4)(torch.rand(5, 3)).argmax(1)  # FAULT
+    guesses.float().mean().backward()
+
+
+@expects("removes or renames")
+def key_dropped_earlier():
+    data = TensorDict(reward=torch.rand(3), seen=torch.rand(3), batch_size=[3])
+    data = data.exclude("reward")  # FAULT
+    return data["reward"]
+
+
+class Readings(Dataset):
+    def __init__(self, broken=None):
+        self.broken = broken
+
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, index):
+        if index == self.broken:
+            return {"wave": torch.ones(3) + torch.ones(4)}  # FAULT
+        wave = torch.ones(5)[: 4 if index == 6 else 5]  # FAULT
+        return {"wave": wave * 2}
+
+
+@expects("`dataset[6]`")
+def odd_sample_in_a_worker():
+    list(DataLoader(Readings(), batch_size=4, num_workers=1, multiprocessing_context="fork"))
+
+
+@expects("`dataset[2]`")
+def sample_that_fails_in_a_worker():
+    list(DataLoader(Readings(2), batch_size=4, num_workers=1, multiprocessing_context="fork"))
+
+
+class Tank(gym.Env):
+    observation_space = gym.spaces.Box(0, 1, (2,), np.float32)
+    action_space = gym.spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        return np.zeros(2, np.float32), {}
+
+    def step(self, action):
+        levels = np.zeros(2 + action, np.float32)  # FAULT
+        return levels, 0.0, False, False, {}
+
+
+@expects("sub-env 1")
+def observation_that_misfits_in_a_worker():
+    envs = gym.vector.AsyncVectorEnv([Tank] * 2, context="fork")
+    try:
+        envs.reset()
+        envs.step(np.array([0, 1]))
+    finally:
+        envs.close(terminate=True)
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_the_origin_is_the_faulty_line(name):
+    program, words = PROGRAMS[name]
+    finding = first_finding(program)
+    assert finding.origin.text.endswith("# FAULT"), finding
+    assert words in finding.cause
+    assert len(finding.trail) <= 4 and finding.origin not in finding.trail
+
+
+def test_two_candidates_are_both_named():
+    def program():
+        rewards = torch.zeros(8)
+        values = torch.ones(9)
+        return rewards - values
+
+    finding = first_finding(program)
+    assert "does not single out one line" in finding.cause
+    assert {finding.origin.note, finding.trail[0].note} == {"[8] float32", "[9] float32"}
+
+
+@pytest.mark.parametrize(
+    "fail",
+    [lambda x: {}["size"], lambda x: int("shape"), lambda x: x.shap, lambda x: open("no/file")],
+)
+def test_an_error_that_is_not_about_the_data_gets_no_origin(fail):
+    finding = first_finding(lambda: fail(torch.rand(4, 1) - torch.rand(4)))
+    assert finding is None or finding.origin in (None, finding.line)
+
+
+SPAWNED = """
+import torch, tdtutor
+from tensordict import TensorDict
+from torchrl.data import Composite, Unbounded
+from torchrl.envs import EnvBase, ParallelEnv
+
+class Pump(EnvBase):
+    def __init__(self):
+        super().__init__()
+        self.observation_spec = Composite(flow=Unbounded((2,)))
+        self.steps = 0
+
+    def _reset(self, td):
+        return TensorDict(flow=torch.zeros(2))
+
+    def _step(self, td):
+        self.steps += 1
+        inflow = torch.rand(5)[self.steps : self.steps + 2]  # FAULT
+        flow = torch.cat([torch.zeros(2)[None], inflow[None]]).sum(0)
+        return TensorDict(flow=flow, reward=torch.zeros(1), done=torch.tensor([False]))
+
+    def _set_seed(self, seed):
+        pass
+
+if __name__ == "__main__":
+    try:
+        with tdtutor.watch():
+            ParallelEnv(1, Pump, mp_start_method="spawn").rollout(6)
+    except Exception as error:
+        (finding,) = tdtutor.diagnose(error).findings
+        print(finding.entry, finding.origin.text)
+"""
+
+
+def test_a_spawned_env_worker_that_dies_names_its_line(tmp_path):
+    (tmp_path / "pump.py").write_text(SPAWNED)
+    run = subprocess.run([sys.executable, tmp_path / "pump.py"], capture_output=True, text=True)
+    assert run.stdout.startswith("0 inflow =") and "# FAULT" in run.stdout, run.stderr
+
+
+def test_a_sample_of_the_labelled_programs(tmp_path):
+    """`python tests/diagnosis/cases/score_origins.py` runs them all."""
+    cases = json.loads((CASES / "origins.json").read_text())[1::6]
+    (tmp_path / "origins.json").write_text(json.dumps(cases))
+    (tmp_path / "origins").symlink_to(CASES / "origins")
+    command = [sys.executable, CASES / "score_origins.py", tmp_path, "--need", "1", "1"]
+    run = subprocess.run(command, capture_output=True, text=True)
+    assert run.stdout.strip() == "first 5 of 5; listed 5; false findings 0", run.stderr
