@@ -189,10 +189,9 @@ class Examination:
 
     def _note_what_was_cut(self) -> None:
         grid = self.experiment.grid
-        shapes = edits.shapes_in(self.experiment.inputs)
-        if (cut := sum(grid.axes_of(shape)[1] is not None for shape in shapes)) > 1:
+        if (cut := edits.count_timed_data(self.experiment.inputs, grid)) > 1:
             self.notes.append(
-                f"{cut} of the input tensors have {grid.steps} steps, and the mask cut all. "
+                f"Besides masks, {cut} input tensors have {grid.steps} steps, and all were cut. "
                 "If one has that size by chance, as prompts beside replies may, give it another."
             )
 

@@ -96,6 +96,20 @@ def shapes_in(inputs: Inputs) -> list[tuple[int, ...]]:
     return shapes
 
 
+def count_timed_data(inputs: Inputs, grid: Grid) -> int:
+    """How many tensors have a time axis, other than masks, flags and positions."""
+    found = []
+
+    def note(tensor: Tensor) -> Tensor:
+        axes = grid.axes_of(tensor.shape)
+        if axes[1] is not None and not tensor.is_meta:
+            found.append(not _marks_the_pieces(cells_first(tensor, axes), grid))
+        return tensor
+
+    rebuilt(inputs, note)
+    return sum(found)
+
+
 def alone(inputs: Inputs, grid: Grid, piece: Piece) -> Inputs:
     def cut(tensor: Tensor) -> Tensor:
         row_axis, time_axis = grid.axes_of(tensor.shape)

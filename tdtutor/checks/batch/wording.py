@@ -74,8 +74,8 @@ def padding_finding(
         )
     else:
         fix = (
-            "Check that sums, attention and recurrent layers take real positions only, that the "
-            "mask is shifted as the data is, and that an index picks a real position."
+            "Check that sums, attention and recurrent layers skip the padding, that position ids "
+            "and indices come from the mask, and that the mask is shifted as the data is."
         )
     entry = leak.piece.rows[0] if leak.piece else None
     finding = Finding(cause, fix, rule="padding/leaks", entry=entry)

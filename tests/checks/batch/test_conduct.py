@@ -162,3 +162,10 @@ def test_a_finding_has_both_results_and_both_lines():
     assert "Alone it is 6; in the batch it is 24." in finding.cause
     assert "reshape" in finding.origin.text
     assert [line.text for line in finding.trail] == ["return by_time.sum(0)"]
+
+
+def test_a_padding_finding_says_when_it_cut_several_inputs():
+    real = torch.arange(6) < torch.tensor([6, 3, 4, 2])[:, None]
+    assert check_batch(lambda x, real: x.mean(1), X, real.long(), mask=real).notes == []
+    [note] = check_batch(lambda x, y: y.mean(1), X, X + 1, mask=real).notes
+    assert "2 input tensors have 6 steps" in note
