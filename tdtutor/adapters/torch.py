@@ -169,13 +169,10 @@ def rows_being_fetched(stack: Stack) -> tuple[Any, list[Any]]:
 
 def refused_by_collate(stack: Stack) -> Any:
     """The value that the default collate function gave up on, or UNKNOWN."""
-    frame = stack.running("collate", "collate_numpy_array_fn")
-    if frame is None:
-        return UNKNOWN
-    is_refusal = frame is stack.last and frame.is_raising
+    frame = stack.last
     return (
         frame.local("elem")
-        if is_refusal or is_a(frame.local("elem"), "TensorDictBase")
+        if is_default_collate(frame.code.co_filename) and frame.is_raising
         else UNKNOWN
     )
 

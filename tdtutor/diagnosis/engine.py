@@ -24,7 +24,9 @@ logger.addHandler(logging.NullHandler())
 
 _MOST_MEMBERS = 10  # of an exception group, however nested
 _FOR_WATCH = re.compile(r"\bnan\b|backward|inplace|shape|size|dim|dtype|tensor", re.IGNORECASE)
-_WATCH_NOTE = "A run under watch() would tell more: the real operands, and the lines that made them."
+_WATCH_NOTE = (
+    "A run under watch() would tell more: the real operands, and the lines that made them."
+)
 
 
 def findings_for(error: BaseException) -> Findings:
@@ -51,7 +53,9 @@ def _diagnose(error: BaseException, result: Findings) -> list[Finding]:
     has_more = bool(suspects.aspect) or (not found and any(map(_is_for_watch, scenes[:1])))
     if has_more and not any(map(was_watched, chain_of(error))):
         is_nan = any("nan" in scene.message for scene in scenes)
-        result.notes = [_WATCH_NOTE.replace("watch()", "watch(values=True)" if is_nan else "watch()")]
+        result.notes = [
+            _WATCH_NOTE.replace("watch()", "watch(values=True)" if is_nan else "watch()")
+        ]
     with _reporting("origins", result):
         found = with_origins(error, found, suspects)
     return found

@@ -210,7 +210,9 @@ def keywords_of(scene: Scene, frame: Frame) -> dict[str, Any]:
         if keyword.arg:
             given[keyword.arg] = scene.read(frame, node)
         else:
-            node = node.args[0] if isinstance(node, ast.Call) and node.args else node  # `dict(options)`
+            node = (
+                node.args[0] if isinstance(node, ast.Call) and node.args else node
+            )  # `dict(options)`
             given |= {k: v for k, v in as_dict(scene.read(frame, node)).items() if type(k) is str}
     return given
 

@@ -7,7 +7,14 @@ from typing import Any
 
 from tdtutor.adapters.objects import bases_of, class_name, is_a, members_of, module_of
 
-_BATCH_LIBRARIES = ("torchrl", "tensordict", "gymnasium", "transformers", "torch.utils.data", "torch.distributions")
+_BATCH_LIBRARIES = (
+    "torchrl",
+    "tensordict",
+    "gymnasium",
+    "transformers",
+    "torch.utils.data",
+    "torch.distributions",
+)
 _MOST_WRAPPERS = 10
 
 

@@ -44,11 +44,10 @@ def test_the_page_of_rules_is_current():
 
 @pytest.mark.parametrize("name", IN_PROCESS)
 def test_watch_takes_nothing_away(name):
-    """With the real operands in hand, a rule that knows more may answer. None says "gone"."""
-    bare, watched = outcome(name).findings[0], outcome(name, watched=True).findings
-    assert watched
-    assert "gone" not in watched[0].cause
-    assert bare.rule in [each.rule for each in watched] or "gone" in bare.cause
+    """It may add an origin, and it has the operands that are otherwise gone."""
+    bare, watched = outcome(name).findings[0], outcome(name, watched=True).findings[0]
+    assert "gone" not in watched.cause
+    assert watched.cause.startswith(bare.cause.split(". ")[0]) or "gone" in bare.cause
 
 
 @pytest.mark.parametrize("name", NEAR_MISSES)

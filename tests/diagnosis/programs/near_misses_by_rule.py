@@ -113,7 +113,7 @@ def fitting_batch_and_a_failing_policy():
     env.rollout(2, tensordict=env.reset(), auto_reset=False, policy=lambda td: int("x"))
 
 
-@near_miss_of("sample/missing-key")
+@no_finding
 def key_that_all_entries_hold():
     rows, names = [{"x": torch.rand(2), "label": at} for at in range(3)], {0: "cat"}
     [names[row["label"]] for row in rows]
@@ -190,7 +190,7 @@ def own_reset_that_takes_a_seed():
     Seeded().reset(seed=0)
 
 
-@near_miss_of("key/module-signature", "key/missing")
+@near_miss_of("key/module-signature")
 def fitting_keys_and_a_failing_layer():
     layer = nn.Dropout()
     layer.p = 1.5
@@ -221,7 +221,7 @@ def info_of_one_shape_but_not_numbers():
 
 @near_miss_of("spec/value")
 def fitting_value_and_a_bad_option():
-    Categorical(3).to_one_hot(torch.tensor(1), safe=torch.ones(2, device="meta"))
+    Categorical(3).to_numpy(torch.tensor(1.0, requires_grad=True).to_sparse())
 
 
 @near_miss_of("spec/locked")
@@ -243,9 +243,9 @@ def fitting_rows_and_a_storage_on_no_device():
 
 
 @near_miss_of("key/unlike-sets")
-def like_keys_and_a_negative_power():
+def like_keys_and_a_value_that_is_no_number():
     counts = rows_of(2, x=torch.arange(2))
-    counts.div(counts, rounding_mode="up")
+    counts.div_(counts.to_dict() | {"x": "two"})
 
 
 @near_miss_of("sample/uncollatable", "sample/unlike-samples")
@@ -255,7 +255,7 @@ def like_samples_with_too_large_a_number():
 
 @near_miss_of("sample/worker-collation")
 def own_error_in_a_workers_collate():
-    in_a_worker([torch.rand(2)], collate_fn=lambda samples: int("x"))
+    in_a_worker([1], collate_fn=lambda samples: int("x"))
 
 
 @near_miss_of("batch-size/leaf")

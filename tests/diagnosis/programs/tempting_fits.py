@@ -109,10 +109,3 @@ def conversion_of_each_row():
 def tensor_of_tensors():
     rows = [torch.rand(2), torch.rand(2)]
     torch.tensor(rows)
-
-
-@expects("sample/uncollatable", "torch.stack")
-def tensordicts_in_the_default_collate():
-    from tensordict import TensorDict
-
-    next(iter(DataLoader([TensorDict(x=torch.rand(2))] * 2, batch_size=2)))

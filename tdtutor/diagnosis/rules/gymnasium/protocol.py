@@ -80,8 +80,10 @@ def old_protocol(scene: Scene, call: Call) -> Report | None:
             "Unpack `obs, info`.",
         )
         if method == "step":
-            cause = f"`step` returns five values, and this line unpacks {wanted}. Gymnasium split `done` into `terminated` and `truncated`."
-            fix = f"Unpack {_FIVE}. Reset when either flag is set, but stop bootstrapping only on `terminated`."
+            cause = f"`step` returns five values, and this line unpacks {wanted}. Gymnasium split "
+            cause += "`done` into `terminated` and `truncated`."
+            fix = f"Unpack {_FIVE}. Reset when either flag is set, but stop bootstrapping only on "
+            fix += "`terminated`."
         return Report(cause, fix, expected=f"{_RETURNS[method]} values", actual=f"{wanted} names")
     if wanted is None:
         signature = signature_of(attribute(env, method))
@@ -96,7 +98,8 @@ def old_protocol(scene: Scene, call: Call) -> Report | None:
     if method == "step":
         cause = f"{name} does not return the five values that gymnasium expects."
         return Report(cause, f"Return {_FIVE}: `done` was split in two.", method)
-    cause = f"{name} has the old form: gymnasium passes it `seed` and `options`, and unpacks two values."
+    cause = f"{name} has the old form: gymnasium passes it `seed` and `options`, and unpacks two "
+    cause += "values."
     return Report(
         cause, "Define `reset(self, *, seed=None, options=None)`, and return `obs, info`.", method
     )
@@ -138,5 +141,6 @@ def reset_pair(scene: Scene, site: tuple[Frame, ast.expr]) -> Report | None:
         for each in parts
     ):
         return None
-    cause = f"{code(node)} holds the pair `(obs, info)` that gymnasium's `reset` returns, and is used as if it were the observation alone."
+    cause = f"{code(node)} holds the pair `(obs, info)` that gymnasium's `reset` returns, and is "
+    cause += "used as if it were the observation alone."
     return Report(cause, "Unpack the pair: `obs, info = env.reset()`.", getattr(node, "id", None))

@@ -61,7 +61,10 @@ def unlike_sub_envs(scene: Scene, frame: Frame) -> Report | None:
                 verdict = odd_one_out(() if each is None else tuple(each.flat) for each in held)
                 pairs = zip(verdict.actual, verdict.expected, strict=False) if verdict else ()
                 for actual, expected in (pair for pair in pairs if pair[0] != pair[1]):
-                    cause = f"{_in(name, path)} has {code(limit)} {actual:g} in sub-env {verdict.entry}, but {expected:g} in sub-env {verdict.reference}."  # type: ignore[union-attr]
+                    cause = (
+                        f"{_in(name, path)} has {code(limit)} {actual:g} in sub-env "
+                        f"{verdict.entry}, but {expected:g} in sub-env {verdict.reference}."
+                    )  # type: ignore[union-attr]
                     return Report(
                         cause, fix, path or name, verdict.entry, f"{expected:g}", f"{actual:g}"
                     )  # type: ignore[union-attr]
@@ -95,11 +98,13 @@ def sub_env_output(scene: Scene, gathering: Gathering) -> Report | None:
         cause = f"{name.text} holds {count(given, 'action')}, but there are {wanted} sub-envs."
         return Report(
             cause,
-            "Check what the policy returns: one action for each sub-env, in the shape of `action_space`.",
+            "Check what the policy returns: one action for each sub-env, in the shape of "
+            "`action_space`.",
             name.key,
         )
     if gathering.scalar:
-        cause = f"Sub-env {gathering.sub_env} returned a {code(gathering.scalar)} that is not a single number."
+        cause = f"Sub-env {gathering.sub_env} returned a {code(gathering.scalar)} that is not a "
+        cause += "single number."
         return Report(
             cause,
             "Find where `step` computes it, and why it has several values.",
@@ -173,5 +178,8 @@ def _wrapper_fix(env: Any) -> str:
         if own_space(layer, "observation_space") is not None:
             break
         if package_of(type(layer)) != "gymnasium" and is_a(layer, "ObservationWrapper"):
-            return f"Check {code(type_name(layer))}: it changes the observation, and sets no `observation_space` of its own."
+            return (
+                f"Check {code(type_name(layer))}: it changes the observation, and sets no "
+                "`observation_space` of its own."
+            )
     return ""

@@ -46,7 +46,8 @@ def info_read(scene: Scene, frame: Frame) -> Report | None:
             if any(key in _masked_keys(step) for step in steps):
                 return uneven_key(steps, (key,), _COMES_AND_GOES, _masking_fix(key))
         if is_info and key not in children_of(info):
-            cause = f'{code(node.value)} has no `"{key}"` on this step; it holds {keys_code((each,) for each in children_of(info))}.'
+            cause = f'{code(node.value)} has no `"{key}"` on this step; it holds '
+            cause += f"{keys_code((each,) for each in children_of(info))}."
             return Report(cause + _COMES_AND_GOES, _masking_fix(key), key)
     sources = [node.value] if type(scene.error_argument) is int else []
     if type(scene.read(frame, node.value)) is str:  # `for info in infos` walks the keys
@@ -59,8 +60,10 @@ def info_read(scene: Scene, frame: Frame) -> Report | None:
         ]
     for source in sources if env is not None else ():
         if _is_info(scene, frame, source):
-            cause = f"{code(source)} is one dict of arrays, not a list with a dict for each sub-env, so {code(node)} fails."
-            fix = "Check how it is read: `info[key][i]`, or through `gymnasium.wrappers.vector.DictInfoToList`."
+            cause = f"{code(source)} is one dict of arrays, not a list with a dict for each "
+            cause += f"sub-env, so {code(node)} fails."
+            fix = "Check how it is read: `info[key][i]`, or through "
+            fix += "`gymnasium.wrappers.vector.DictInfoToList`."
             return Report(cause, fix, source_of(source))
     return None
 
@@ -76,7 +79,7 @@ def _masked_keys(info: object) -> list[str]:
 
 
 def _is_info(scene: Scene, frame: Frame, node: ast.expr) -> bool:
-    """Whether the variable behind an expression only ever gets the last value of `step` or `reset`."""
+    """Whether its variable only ever gets the last value that `step` or `reset` returns."""
     while isinstance(node, ast.Subscript):
         node = node.value
     made = assignments_to(frame.ancestry, getattr(node, "id", ""))
@@ -91,15 +94,24 @@ def _is_info(scene: Scene, frame: Frame, node: ast.expr) -> bool:
 
 
 def _masking_fix(key: str) -> str:
-    return f'Check the spelling, then test `"{key}" in info` first and select the sub-envs with the mask `"_{key}"`. A default of 0 would pass for a reading.'
+    return (
+        f'Check the spelling, then test `"{key}" in info` first and select the sub-envs with '
+        f'the mask `"_{key}"`. A default of 0 would pass for a reading.'
+    )
 
 
 def _vector_env(scene: Scene) -> Any:
     owners = (attributes_of(frame.owner) | frame.variables for frame in scene.user_frames)
-    return next((each for held in owners for each in held.values() if is_a(each, "VectorEnv")), None)
+    return next(
+        (each for held in owners for each in held.values() if is_a(each, "VectorEnv")), None
+    )
 
 
-@rule("vector-info/autoreset", Priority.INTERFACE, at=lambda scene: [*own_reads(scene), *last_frame(scene)])
+@rule(
+    "vector-info/autoreset",
+    Priority.INTERFACE,
+    at=lambda scene: [*own_reads(scene), *last_frame(scene)],
+)
 def autoreset(scene: Scene, site: Read | Frame) -> Report | None:
     """Code that counts on a sub-env being reset in the very step that ends its episode.
 
@@ -120,10 +132,14 @@ def autoreset(scene: Scene, site: Read | Frame) -> Report | None:
     if env is None or autoreset_mode(env) != "SAME_STEP":
         cause += f" By default since gymnasium 1.0, {later}, and that step is no transition."
         fix = "Check the env's `autoreset_mode`. By default, what comes with an episode's end is "
-        return Report(cause, fix + 'final; `SAME_STEP` gives `"final_obs"` and `"final_info"`.', key)
+        return Report(
+            cause, fix + 'final; `SAME_STEP` gives `"final_obs"` and `"final_info"`.', key
+        )
     name = key if key == "final_info" else "final_obs"
     cause += f' In gymnasium 1 it is called `"{name}"`.' * (name != key)
-    return Report(f"{cause} It is there only on steps when some episode ends.", _masking_fix(name), key)
+    return Report(
+        f"{cause} It is there only on steps when some episode ends.", _masking_fix(name), key
+    )
 
 
 @rule("vector-info/uneven-value", Priority.CONTRACT, at=info_writes)
@@ -141,6 +157,8 @@ def uneven_info(scene: Scene, write: InfoWrite) -> Report | None:
     if not path or not rows or (shape_of(write.value) or ()) == rows[1:]:
         return None
     actual, expected = shape_words(write.value), shape_text(rows[1:])
-    cause = f"The info key {key_code(path)} has shape {actual} in sub-env {write.sub_env}, but an earlier sub-env gave {expected}."
-    fix = "Check whether its size is meant to vary. If so, report it as a list, which is kept as an object."
+    cause = f"The info key {key_code(path)} has shape {actual} in sub-env {write.sub_env}, but an "
+    cause += f"earlier sub-env gave {expected}."
+    fix = "Check whether its size is meant to vary. If so, report it as a list, which is kept as "
+    fix += "an object."
     return Report(cause, fix, path, write.sub_env, expected, actual)

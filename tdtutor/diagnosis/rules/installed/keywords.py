@@ -59,7 +59,11 @@ def _user_wrote(scene: Scene, name: str) -> bool:
     """Whether a keyword is in the user's source, as it is for `distribution_kwargs`."""
     nodes = (node for tree in scene.user_files for node in ast.walk(tree))
     return any(
-        name in (getattr(node, "arg", None), *(getattr(k, "value", None) for k in getattr(node, "keys", ())))
+        name
+        in (
+            getattr(node, "arg", None),
+            *(getattr(k, "value", None) for k in getattr(node, "keys", ())),
+        )
         for node in nodes
     )
 
@@ -124,7 +128,8 @@ def _nearest(name: str, accepted: list[str]) -> str:
 
 def _keywords_as_entries(strays: dict[str, object], accepted: list[str]) -> Report:
     name = next(iter(strays))
-    cause = f"The installed `TensorDict` has no parameter {listing([*map(code, strays)])}, and reads any unknown keyword as an entry."
+    cause = f"The installed `TensorDict` has no parameter {listing([*map(code, strays)])}, and "
+    cause += "reads any unknown keyword as an entry."
     fix = f"Remove {code(name)}; `inspect.signature(TensorDict)` shows what is installed."
     if not name.startswith("_"):
         cause += " It cannot take entries both as a dict and as keywords."
@@ -166,7 +171,8 @@ def missing_argument(scene: Scene, call: Call) -> Report | None:
     passed, called = len(frame.call.args), code(signature.name)
     given = {*signature.positional[:passed], *keywords}
     if passed > len(signature.positional) and not signature.takes_any_position:
-        cause = f"The installed {called} takes {count(len(signature.positional), 'argument')} by position, and this call passes {passed}."
+        cause = f"The installed {called} takes {count(len(signature.positional), 'argument')} by "
+        cause += f"position, and this call passes {passed}."
         rest = listing([code(f"{name}=") for name in signature.accepted if name not in given], 8)
         return Report(
             cause, f"Check which keyword each of the rest belongs to: {rest or 'it takes no more'}."

@@ -121,7 +121,8 @@ def missing_name(scene: Scene, missing: Missing) -> Report | None:
         cause = "`gym` is not installed. It is no longer maintained, and `gymnasium` replaces it."
         return Report(
             cause,
-            "Check whether the code can move to `gymnasium`, whose `reset` and `step` return more values.",
+            "Check whether the code can move to `gymnasium`, whose `reset` and `step` return "
+            "more values.",
             "gym",
         )
     if missing.package not in _SEARCHED or not missing.names:
@@ -129,7 +130,8 @@ def missing_name(scene: Scene, missing: Missing) -> Report | None:
     name = missing.names[0]
     for inner in layers_of(missing.owner)[1:]:
         if definer_of(type(inner), name) is not None or name in attributes_of(inner):
-            cause = f"{code(name)} belongs to the inner {code(type_name(inner))}. Since gymnasium 1.0, wrappers do not pass attributes through."
+            cause = f"{code(name)} belongs to the inner {code(type_name(inner))}. Since gymnasium "
+            cause += "1.0, wrappers do not pass attributes through."
             return Report(
                 cause,
                 f'Write `.get_wrapper_attr("{name}")`, or reach the bare env with `.unwrapped`.',
@@ -265,7 +267,8 @@ def missing_setup(scene: Scene, frame: Frame) -> Report | None:
         cause = (
             f"The file holds a {code(held)}, and `torch.load` now defaults to `weights_only=True`."
         )
-        fix = "Check that you trust the file. If so, allow the class with `torch.serialization.add_safe_globals`."
+        fix = "Check that you trust the file. If so, allow the class with "
+        fix += "`torch.serialization.add_safe_globals`."
         return Report(cause, fix, "weights_only")
     if lacks_statistics(scene):
         keys = declared_keys(frame.owner, "in_keys")

@@ -69,9 +69,11 @@ def leaf_against_batch_size(scene: Scene, check: LeafCheck) -> Report | None:
     fix = "Check whether the leaf or the `batch_size` is wrong. If it is the leaf, follow it back "
     fix += "to the slice or reduction that made it."
     if batch == (1,):
-        fix = "Check whether this is one item, which has `batch_size=[]`, or a batch of one, whose every leaf needs that axis."
+        fix = "Check whether this is one item, which has `batch_size=[]`, or a batch of one, "
+        fix += "whose every leaf needs that axis."
     elif batch[0] in shape[1:] and set(batch) <= set(shape):
-        fix = "Check the order of its axes. `transpose` or `movedim` reorders them; a `reshape` would fit, and scramble the values."
+        fix = "Check the order of its axes. `transpose` or `movedim` reorders them; a `reshape` "
+        fix += "would fit, and scramble the values."
     clash = next((pair for pair in zip(shape, batch, strict=False) if pair[0] != pair[1]), ())
     suspects = Suspects((leaf,), "shape", clash, is_ranked=True)
     return Report(
@@ -94,7 +96,8 @@ def write(scene: Scene, write: Write) -> Report | None:
     )
     if room is None or any(leaf_checks(scene)):
         return None
-    fix = "Check whether the value or the place that it is written to is wrong, and follow that one back."
+    fix = "Check whether the value or the place that it is written to is wrong, and follow that "
+    fix += "one back."
     is_unlike = given[: len(room)] != room[: len(given)] or (write.was_refused and given != room)
     if is_tensordict(write.source) and not write.key and is_unlike:
         name = name_of(scene, write.source, fallback="the value")
@@ -122,7 +125,8 @@ def write(scene: Scene, write: Write) -> Report | None:
             aspect, was, now = "dtype", dtype_of(there), dtype_of(leaf)
         else:
             continue
-        cause = f"{key_code(path)} has {aspect} {now}, but is written in place over {was} in {target.text}."
+        cause = f"{key_code(path)} has {aspect} {now}, but is written in place over {was} in "
+        cause += f"{target.text}."
         pair = [{path[-1]: there}, {path[-1]: leaf}]
         picture = lineup_of(pair, labels=["there", "written"]) if shape_of(there) == fits else None
         suspects = Suspects((leaf, there), aspect, clashing_sizes(shape, fits))
@@ -156,7 +160,8 @@ def batch_axes(scene: Scene, use: BatchOperation) -> Report | None:
         fix = "Drop the mask's last axis with `.squeeze(-1)`."
     elif len(shared) > len(batch) and (not batch or "axis" in asked or "indexed" in asked):
         cause += f" Its leaves all start with {shape_text(shared)}, but that is not inferred."
-        fix = f"Check which of those axes count rows, and declare them, as in `batch_size={shape_text(shared[: len(batch) + 1])}`."
+        fix = "Check which of those axes count rows, and declare them, as in "
+        fix += f"`batch_size={shape_text(shared[: len(batch) + 1])}`."
     if use.method == "iter":
         fix += " A loop gives rows; for the names, loop over `.keys()`."
     picture = layout_of(use.data) if is_small(use.data) else None

@@ -164,9 +164,7 @@ def _is_batch(held: Any) -> bool:
 def _reads_with_get(scene: Scene, frame: Frame) -> Iterator[Read]:
     """`get` returns None for a missing key, and the error comes where that None is used."""
     for node in ast.walk((frame.conditions or [frame.node])[-1]):  # type: ignore[arg-type]
-        calls: list[Any] = (
-            [node] if isinstance(node, ast.Call) and len(node.args) == 1 else []
-        )
+        calls: list[Any] = [node] if isinstance(node, ast.Call) and len(node.args) == 1 else []
         if isinstance(node, ast.Name) and scene.read(frame, node) is None:
             calls = [each.value for each in assignments_to(frame.ancestry, node.id)]
         for call in calls:

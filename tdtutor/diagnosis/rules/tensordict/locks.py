@@ -38,7 +38,8 @@ def locked_tensordict(scene: Scene, change: LockedChange) -> Report | None:
     if change.parent is not UNKNOWN:
         part = f"The TensorDict under {key_code(path)}" if path else "This TensorDict"
         cause = f"{part} belongs to {name.text}, which {locked}. A part cannot be unlocked alone."
-        fix = f"Check whether {name.text} may change. If so, call `unlock_()` on it; if not, work on a `clone()` of the part."
+        fix = f"Check whether {name.text} may change. If so, call `unlock_()` on it; if not, work "
+        fix += "on a `clone()` of the part."
         return Report(cause, fix, path or name.key)
     keys = _keys(change)
     fix = (
@@ -61,7 +62,8 @@ def locked_spec(scene: Scene, change: LockedChange) -> Report | None:
     name, keys = name_of(scene, change.target, fallback="the spec"), _keys(change)
     fix = "Change a `clone()` and assign it back, as in `env.observation_spec = spec`."
     if scene.user and scene.user.name.startswith("transform_") and scene.user.arguments:
-        fix = f"Change and return {code(next(iter(scene.user.arguments)))}, the spec that this method is given."
+        fix = f"Change and return {code(next(iter(scene.user.arguments)))}, the spec that this "
+        fix += "method is given."
     cause = f"{name.text} is locked, as an env's specs are, so {_refusal(keys)}."
     return Report(cause, fix, keys[0] if keys else name.key)
 

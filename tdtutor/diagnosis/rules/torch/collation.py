@@ -58,15 +58,12 @@ def uncollatable(scene: Scene, join: Join) -> Report | None:
         next(iter(DataLoader(samples, batch_size=4)))
     """
     refused = refused_by_collate(scene)
-    if is_tensordict(refused):
-        return Report(
-            "The default collate function does not batch TensorDicts.",
-            "Pass `collate_fn=torch.stack`.",
-        )
     if refused is not UNKNOWN and join.entries:
         path = _path_to(join.entries[0], refused)
-        cause = f"{field_words(path) or 'each sample'} is {describe(refused)}, which the default collate function cannot batch."
-        fix = "Check what the dataset should return there: tensors, arrays, numbers and strings are batched, and anything else needs a `collate_fn`."
+        cause = f"{field_words(path) or 'each sample'} is {describe(refused)}, which the default "
+        cause += "collate function cannot batch."
+        fix = "Check what the dataset should return there: tensors, arrays, numbers and strings "
+        fix += "are batched, and anything else needs a `collate_fn`."
         return Report(cause, fix, path)
     for at, (sample, array) in enumerate(
         zip(join.entries, arrays_being_collated(scene), strict=False)
@@ -110,7 +107,8 @@ def unjoinable(scene: Scene, join: Join) -> Report | None:
         and shape_of(first)
         and "scalar" in scene.message
     ):
-        cause = f"{name.text} holds tensors ({describe(first)}), and {code(join.name)} takes only numbers."
+        cause = f"{name.text} holds tensors ({describe(first)}), and {code(join.name)} takes only "
+        cause += "numbers."
         fix = "Use `torch.stack`."
     elif is_torch and (
         is_a(first, "dict") and holds_arrays(first) if join.name in CONVERTS else not is_tensor_like
@@ -146,7 +144,8 @@ def worker_collation(scene: Scene, failure: WorkerFailure) -> Report | None:
         "A `DataLoader` worker could not batch its samples. ",
     )
     if failure.rows:
-        cause += f"In that batch, {mismatch_words(subject, mismatch)} That is `dataset[{rows[mismatch.entry]}]`."
+        cause += f"In that batch, {mismatch_words(subject, mismatch)} That is "
+        cause += f"`dataset[{rows[mismatch.entry]}]`."
     else:
         cause += f"Among the dataset's first rows, {mismatch_words(subject, mismatch, 'row')}"
     fix = "Find the code that made that sample, and why it differs."

@@ -69,11 +69,13 @@ def unlike_lengths(scene: Scene, _: Join) -> Report | None:
     found = disagreement(scene)
     advice = "If so, pad it and keep a mask, or keep the entries in a list or a `lazy_stack`."
     if found and found.join.name == "lazy":
-        advice = "If so, read it with `get(key, as_list=True)`, `as_nested_tensor=True`, or `as_padded_tensor=True` and a mask."
+        advice = "If so, read it with `get(key, as_list=True)`, `as_nested_tensor=True`, or "
+        advice += "`as_padded_tensor=True` and a mask."
     elif found and found.join.name in PADS:
         advice = "Only one axis is padded: the first, or the one that tensordict's `pad_dim` names."
     elif _is_tokenizing(scene):
-        advice = "If so, it needs `padding=True` or, for labels, a collator that pads them, such as `DataCollatorForSeq2Seq`."
+        advice = "If so, it needs `padding=True` or, for labels, a collator that pads them, such "
+        advice += "as `DataCollatorForSeq2Seq`."
     return _report(scene, "lengths", advice)
 
 
@@ -219,7 +221,10 @@ def _what_to_check(join: Join, mismatch: Mismatch, setting: str, place: str, is_
             "Check for a bare `squeeze()`, which removes the batch axis of a last batch of one row."
         )
     if setting == "last":
-        return "Check whether the last entry is a short batch. If so, join the rows with `torch.cat`; padding would add false rows."
+        return (
+            "Check whether the last entry is a short batch. If so, join the rows with "
+            "`torch.cat`; padding would add false rows."
+        )
     check = f"Find the code that made {place}, and why it differs."
     if not mismatch.has_majority:
         check = "Check which form is right, and find the code that made the other."

@@ -90,7 +90,8 @@ def lookup(scene: Scene, operation: Operation) -> Report | None:
         )
         if not span or type(size) is not int or size <= 0 or 0 <= span[0] <= span[1] < size:
             return None
-        cause = f"{named(scene, picks)} runs from {span[0]} to {span[1]}, but {code(name)} has room for 0 to {size - 1}."
+        cause = f"{named(scene, picks)} runs from {span[0]} to {span[1]}, but {code(name)} has "
+        cause += f"room for 0 to {size - 1}."
         fix = "Check how the ids are numbered, padding and special ids too, against "
         fix += "`num_classes`." if name == "one_hot" else "`num_embeddings`."
         return conflict(scene, cause, fix, [picks], aspect="values")
@@ -173,7 +174,8 @@ def pack_lengths(scene: Scene, operation: Operation) -> Report | None:
     numbers = numbers_of(lengths.value)
     held = sizes_in(lengths.value if numbers is None else numbers.ravel().tolist())
     if held and is_own and min(held) < 1:
-        cause = f"{named(scene, lengths)} holds a length of {min(held)}, and an empty row cannot be packed."
+        cause = f"{named(scene, lengths)} holds a length of {min(held)}, and an empty row cannot "
+        cause += "be packed."
         return conflict(
             scene,
             cause,
@@ -182,6 +184,7 @@ def pack_lengths(scene: Scene, operation: Operation) -> Report | None:
             aspect="values",
         )
     if held and is_own and "sorted" in scene.message and list(held) != sorted(held, reverse=True):
-        cause = f"{named(scene, lengths)} is not in falling order, which `pack_padded_sequence` assumes."
+        cause = f"{named(scene, lengths)} is not in falling order, which `pack_padded_sequence` "
+        cause += "assumes."
         return Report(cause, "Pass `enforce_sorted=False`.")
     return None

@@ -27,7 +27,8 @@ from tdtutor.layout.walking import holds_arrays, leaves_of
 
 # Which dtypes a kernel takes is written nowhere that can be read, so its message decides.
 _ABOUT_DTYPE = re.compile(
-    r"same dtype|[Ee]xpected .{0,60}dtype|Found dtype|dtypes m(ust|atch)|output dtype|input dtype|dtype mismatch"
+    r"same dtype|[Ee]xpected .{0,60}dtype|Found dtype|dtypes m(ust|atch)"
+    r"|(in|out)put dtype|dtype mismatch"
     r"|scalar ?type|not implemented for '|result type \w+ can't be cast|Input type \(|LongTensor"
     r"|must be long|index tensor of type|bool(ean)? (tensor|mask)|floating point|~ \(operator"
     r"|Cannot cast ufunc|must be of integer|does not match the type",
@@ -37,10 +38,8 @@ _ABOUT_TYPE = re.compile(
     "must be Tensor|invalid combination of arg|unsupported operand|expected Tensor"
 )
 # The position and the keyword of an operand that must have one dtype, and that dtype.
-_NEEDS = {
-    name: (2, "index", "int64") for name in ("gather", "scatter", "scatter_add", "index_select")
-}
-_NEEDS |= {name: (1, "target", "int64") for name in ("cross_entropy", "nll_loss")}
+_NEEDS = dict.fromkeys(("gather", "scatter", "scatter_add", "index_select"), (2, "index", "int64"))
+_NEEDS |= dict.fromkeys(("cross_entropy", "nll_loss"), (1, "target", "int64"))
 _NEEDS |= {READ: (1, "", "int64"), WRITE: (1, "", "int64"), "one_hot": (0, "", "int64")}
 _NEEDS |= {"where": (0, "condition", "bool"), "masked_fill": (1, "mask", "bool")}
 _SOURCES = {
@@ -118,7 +117,8 @@ def refused_dtype(scene: Scene, operation: Operation) -> Report | None:
             filter(None, [cause, facts and f"Here {facts}.", gone_words(operation.gone)])
         )
     actual = dtype_of(arrays[0].value) if arrays and (wanted or not operation.gone) else ""
-    fix = f"Find the line where {f'it became {actual}' if wanted else 'that dtype came in'}, and correct it there."
+    fix = f"Find the line where {f'it became {actual}' if wanted else 'that dtype came in'}, and "
+    fix += "correct it there."
     if wanted and dtype == "int64" and "float" in actual:
         fix += " True division and float buffers do that; a cast here would hide any fractions."
     elif actual in _SOURCES and (wanted or actual in ("float64", "bool")):
@@ -145,14 +145,10 @@ def _wrong_dtype(scene: Scene) -> tuple[Operand, str, str] | None:
                 return odd, dtype, f"{code(name)} needs {dtype} there"
         layer = operation.frame.owner
         weights = [each for each in module_members(layer).values() if is_a(each, "Parameter")]
-        if (
-            name == type_name(layer)
-            and weights
-            and is_tensor(data.value)
-            and not is_a(layer, "Embedding", "EmbeddingBag")
-        ):
-            if (dtype := dtype_of(weights[0])) != dtype_of(data.value):
-                return data, dtype, f"the {code(name)} has {dtype} weights"
+        is_layer = name == type_name(layer) and not is_a(layer, "Embedding", "EmbeddingBag")
+        dtype = dtype_of(weights[0]) if is_layer and weights and is_tensor(data.value) else ""
+        if dtype and dtype != dtype_of(data.value):
+            return data, dtype, f"the {code(name)} has {dtype} weights"
     return None
 
 
@@ -202,7 +198,8 @@ def wrong_container(scene: Scene, operation: Operation) -> Report | None:
     name, layer, given = operation.name, operation.frame.owner, operation.operand(0)
     is_layer = name == type_name(layer) and is_a(layer, "Module")
     if is_layer and is_a(layer, "TensorDictModuleBase") and is_a(given.value, "dict", "list"):
-        cause = f"The {code(name)} takes a TensorDict, but {named(scene, given)} is {describe(given.value)}."
+        cause = f"The {code(name)} takes a TensorDict, but {named(scene, given)} is "
+        cause += f"{describe(given.value)}."
         return conflict(
             scene,
             cause,
@@ -235,7 +232,8 @@ def wrong_container(scene: Scene, operation: Operation) -> Report | None:
     elif is_a(given.value, "tuple"):
         fix += " A recurrent layer returns `(output, state)`, and `max(dim)` values and indices."
     else:
-        fix += " Collating samples that hold a Python list gives a list with a tensor for each position."
+        fix += " Collating samples that hold a Python list gives a list with a tensor for each "
+        fix += "position."
     return conflict(scene, cause, fix, [given], aspect="kind")
 
 

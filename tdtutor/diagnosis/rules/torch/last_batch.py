@@ -71,7 +71,8 @@ def short_batch(scene: Scene, short: ShortBatch) -> Report | None:
         fix = "Take the row count from the data, as `x.shape[0]`, not from the batch size. "
         fix += "`drop_last=True` also runs, but discards those rows."
         if short.is_zipped:
-            fix = "Check why the zipped loaders hold different numbers of rows: if they belong together, they are out of step. If not, each needs `drop_last=True`."
+            fix = "Check why the zipped loaders hold different numbers of rows: if they belong "
+            fix += "together, they are out of step. If not, each needs `drop_last=True`."
     elif inner and suspects and is_one_row and suspects.aspect == "one row":
         fix = inner.fix
     elif squeezes and (
@@ -79,7 +80,8 @@ def short_batch(scene: Scene, short: ShortBatch) -> Report | None:
         if inner and suspects
         else "not iterable" in scene.message
     ):
-        fix = f"Check {code(squeezes[0])}, on line {squeezes[0].lineno}: with one row, a `squeeze` also removes the batch axis. "
+        fix = f"Check {code(squeezes[0])}, on line {squeezes[0].lineno}: with one row, a `squeeze` "
+        fix += "also removes the batch axis. "
         fix += "Name an axis that is never the batch, or remove the call."
     else:
         return None
@@ -237,7 +239,8 @@ def uneven_pieces(scene: Scene, operation: Operation) -> Report | None:
         name_of(scene, pieces.value, pieces.node),
         [(shape_of(each) or [0])[0] for each in held[:8]],
     )
-    cause = f"{name.text} has {count(len(held), 'piece')}, of {sizes} rows, and this line counts on another number. {code(made[0])} "
+    cause = f"{name.text} has {count(len(held), 'piece')}, of {sizes} rows, and this line counts "
+    cause += f"on another number. {code(made[0])} "
     if calls == {"chunk"}:
         cause += "rounds the size of a piece up, so it can return fewer than asked."
     else:

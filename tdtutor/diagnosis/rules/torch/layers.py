@@ -44,7 +44,8 @@ def layer_input(scene: Scene, operation: Operation) -> Report | None:
     fix = f"Check how the input got this shape. Change {code(setting)} only if the input is right."
     if operation.name == "linear" and len(data.shape) > 1 and prod(data.shape) == size:
         cause += f" All its {size} values together make one such row."
-        fix = "Check for a lost batch axis: given one sample, `Flatten` takes its first axis for the batch. "
+        fix = "Check for a lost batch axis: given one sample, `Flatten` takes its first axis for "
+        fix += "the batch. "
         fix += "A column that should be a row ends here too."
     elif size in data.shape:
         cause += f" Its axis {data.shape.index(size)} has that size."
@@ -152,7 +153,8 @@ def loss_target(scene: Scene, operation: Operation) -> Report | None:
     is_binary = operation.name.startswith("binary")
     wanted = ours if is_binary else ours[:1] + ours[2:] if len(ours) > 1 else ()
     if theirs != wanted and not (theirs == ours and "int" not in dtype_of(target.value)):
-        cause = f"{both_shapes(scene, scores, target)}, but {name} needs a target of shape {shape_text(wanted)}."
+        cause = f"{both_shapes(scene, scores, target)}, but {name} needs a target of shape "
+        cause += f"{shape_text(wanted)}."
         fix = (
             "Check which of them has the wrong shape, and follow it back to the line that made it."
         )
@@ -164,6 +166,8 @@ def loss_target(scene: Scene, operation: Operation) -> Report | None:
     span, classes = span_of(target.value), (*ours[:2], 0)[len(ours) > 1]
     if is_binary or not span or not (span[1] >= classes or -100 < span[0] < 0):
         return None
-    cause = f"{named(scene, target)} runs from {span[0]} to {span[1]}, but {named(scene, scores)} scores {count(classes, 'class')}."
-    fix = "Check that the classes are numbered from 0, and that axis 1 of the scores has one for each."
+    cause = f"{named(scene, target)} runs from {span[0]} to {span[1]}, but {named(scene, scores)} "
+    cause += f"scores {count(classes, 'class')}."
+    fix = "Check that the classes are numbered from 0, and that axis 1 of the scores has one for "
+    fix += "each."
     return conflict(scene, cause, fix, [target, scores], aspect="values")

@@ -31,7 +31,8 @@ _LAYOUT_WORDS = re.compile(
 _ABOUT_SHAPES = re.compile(
     r"must match the|cannot be multiplied|invalid for input of size|(not|n't) (be )?broadcast"
     r"|Dimension out of range|too many indices|out of bounds for|index out of range in self"
-    r"|equal size|(same|equal) (number of )?(dim|shape)|shape mismatch|match the shape|size mismatch"
+    r"|equal size|(same|equal) (number of )?(dim|shape)|shape mismatch|match the shape"
+    r"|size mismatch"
     r"|cannot reshape|inhomogeneous|zero-dimensional|0-d(im)? |Kernel size|[Ee]xpected .{0,40}\dD "
     r"|must be a matrix|number of (dims|sizes|dimensions|subscripts)|too small|sum exactly"
     r"|Expected size for|is ambiguous|converted to Scalar|expected sequence of length"

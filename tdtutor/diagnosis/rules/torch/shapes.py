@@ -82,7 +82,8 @@ def unlike_shapes(scene: Scene, operation: Operation) -> Report | None:
     if is_a(operation.frame.owner, "Distribution") and operation.name == "log_prob":
         value, wanted = operation.operand(0), sample_shape(operation.frame.owner)
         if value.shape is not None and broadcast(wanted, value.shape) is None:
-            cause = f"{has_shape(scene, value)}, but the distribution describes samples of shape {shape_text(wanted)}."
+            cause = f"{has_shape(scene, value)}, but the distribution describes samples of shape "
+            cause += f"{shape_text(wanted)}."
             return conflict(
                 scene, cause, _NO_QUICK_FIT, [value], clashing_sizes(wanted, value.shape)
             )
@@ -221,7 +222,8 @@ def _sizes_read(scene: Scene, operation: Operation) -> Report | None:
             shape_of(source.value) or [len(items_of(source.value) or children_of(source.value))]
         )[0]
         if held != len(names):
-            cause = f"{named(scene, source)} holds {count(held, 'item')}, but this line unpacks {len(names)}."
+            cause = f"{named(scene, source)} holds {count(held, 'item')}, but this line unpacks "
+            cause += f"{len(names)}."
             return conflict(
                 scene, cause, "Check what it holds, with `show`, and what made it.", [source]
             )

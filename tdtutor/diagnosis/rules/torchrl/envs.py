@@ -59,7 +59,8 @@ def declaration(scene: Scene, declared: Declaration) -> Report | None:
         stray = [path for path in leaves if path not in written]
         if not stray and (is_a(spec, "Composite") or len(written) == 1):
             return None
-        cause = f"`spec` describes {keys_code(stray) if stray else 'one tensor'}, but `out_keys` is {keys_code(written)}."
+        cause = f"`spec` describes {keys_code(stray) if stray else 'one tensor'}, but `out_keys` "
+        cause += f"is {keys_code(written)}."
         return Report(
             cause,
             "Check the keys: `spec` must be a `Composite` of the `out_keys`.",
@@ -70,19 +71,22 @@ def declaration(scene: Scene, declared: Declaration) -> Report | None:
             "its `Composite` has shape" if is_a(holder, "Composite") else "the env has batch_size"
         )
         cause = f"{subject} has shape {shape_text(shape)}, but {outer} {shape_text(batch)}."
-        fix = f"Check its shape: every spec starts with the batch axes, here {shape_text(batch)}. A `Composite` takes its own as `shape=`."
+        fix = f"Check its shape: every spec starts with the batch axes, here {shape_text(batch)}. "
+        fix += "A `Composite` takes its own as `shape=`."
         details = [f"It holds {keys_code(leaves)}." * bool(leaves)]
         return Report(cause, fix, key, None, shape_text(batch), shape_text(shape), details=details)
     if "device" in scene.last.guard and device_of(spec) != device_of(holder):
-        cause = f"{subject} is on device {device_of(spec)}, but what holds it is on {device_of(holder)}."
+        cause = f"{subject} is on device {device_of(spec)}, but what holds it is on "
+        cause += f"{device_of(holder)}."
         return Report(cause, "Check which `device` is meant, and give it to both.", key)
     for below, leaf in (
         (leaves or {(): spec}).items() if setting.endswith(("reward_spec", "done_spec")) else ()
     ):
         if batch is not None and shape_of(leaf) in ((), batch):
-            cause = f"{f'{key_code(below)} in ' if below else ''}{subject} has shape {shape_words(leaf)}, with no axis of its own."
+            cause = f"{f'{key_code(below)} in ' if below else ''}{subject} has shape "
+            cause += f"{shape_words(leaf)}, with no axis of its own."
             return Report(
-                cause, f"Declare it with shape {shape_text((*batch, 1))}.", below or setting
+                cause, f"Declare it with shape `{shape_text((*batch, 1))}`.", below or setting
             )
     return None
 
@@ -110,7 +114,8 @@ def env_batch_size(scene: Scene, frame: Frame) -> Report | None:
             name = name_of(scene, data, fallback="a TensorDict that it was given or returned")
             cause = f"The env has batch_size {shape_text(batch)}, but {name.text} has batch_size "
             cause += f"{shape_words(data)}. It holds {keys_code(leaves_of(data), 4)}."
-            fix = "Find where it is built: it needs `batch_size=env.batch_size`, and leaves that start so."
+            fix = "Find where it is built: it needs `batch_size=env.batch_size`, and leaves that "
+            fix += "start so."
             suspects = Suspects((data,), "batch_size", is_ranked=True)
             return Report(
                 cause, fix, name.key, None, shape_text(batch), shape_words(data), suspects=suspects
@@ -136,6 +141,8 @@ def env_worker(scene: Scene, pool: str) -> Report | None:
         return None
     entry = gymnasium.failing_sub_env(scene)
     who = "A worker" if entry is None else f"Sub-env {entry}"
-    cause = f"{who} of the {code(pool) if pool.endswith('Env') else 'collector'} failed in its own process, and its variables stayed there. Its traceback is printed above."
-    fix = f"Find the line by running once under `watch()`, or with {_IN_PROCESS[pool]}. `check_env` tests one env against its specs."
+    cause = f"{who} of the {code(pool) if pool.endswith('Env') else 'collector'} failed in its own "
+    cause += "process, and its variables stayed there. Its traceback is printed above."
+    fix = f"Find the line by running once under `watch()`, or with {_IN_PROCESS[pool]}. "
+    fix += "`check_env` tests one env against its specs."
     return Report(cause, fix, entry=entry)

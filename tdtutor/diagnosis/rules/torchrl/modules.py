@@ -54,8 +54,10 @@ def unwritten_value(scene: Scene, objective: Any) -> Report | None:
             "action_value" in roles or not (objective is outermost or has_critic)
         )
         if role in roles and written and roles[role] not in written and not is_made_up:
-            cause = f"The {code(type_name(objective))} reads its {role} from {key_code(roles[role])}, but its network writes {keys_code(written)}."
-            fix = f"Call {code(f'set_keys({role}={key_source(written[-1])})')}, or make {key_code(roles[role])} the network's out key."
+            cause = f"The {code(type_name(objective))} reads its {role} from "
+            cause += f"{key_code(roles[role])}, but its network writes {keys_code(written)}."
+            fix = f"Call {code(f'set_keys({role}={key_source(written[-1])})')}, or make "
+            fix += f"{key_code(roles[role])} the network's out key."
             if len(written) > 1:
                 fix = f"Check which of them is the {role}, and pass it to `set_keys`."
             return Report(cause, fix, written[-1])
@@ -85,14 +87,18 @@ def keys_against_signature(scene: Scene, call: ModuleCall) -> Report | None:
     inputs, outputs = (declared_keys(call.module, keys) for keys in ("in_keys", "out_keys"))
     signature, given = _signature(call.network), len(call.tensors or ())
     if call.stage == "write" and given and given != len(outputs):
-        cause = f"The wrapped {name} returns {count(given, 'value')}, but `out_keys` names {len(outputs)}: {keys_code(outputs)}."
+        cause = f"The wrapped {name} returns {count(given, 'value')}, but `out_keys` names "
+        cause += f"{len(outputs)}: {keys_code(outputs)}."
         return Report(
             cause,
-            'Check what it returns. `out_keys` needs one key for each value, with `"_"` for any to discard.',
+            'Check what it returns. `out_keys` needs one key for each value, with `"_"` for any '
+            "to discard.",
             outputs[0] if outputs else None,
         )
     if call.stage == "wrap" and signature and (observed := list(leaves_of(call.data))):
-        cause = f"{name_of(scene, call.network, fallback='the policy').text} is a plain module taking {listing([*map(code, signature.required)])}, but the env's observations are {keys_code(observed)}."
+        cause = f"{name_of(scene, call.network, fallback='the policy').text} is a plain module "
+        cause += f"taking {listing([*map(code, signature.required)])}, but the env's observations "
+        cause += f"are {keys_code(observed)}."
         return Report(
             cause,
             "Check which it should read, and wrap it in a `TensorDictModule` with those `in_keys`.",
@@ -107,7 +113,8 @@ def keys_against_signature(scene: Scene, call: ModuleCall) -> Report | None:
         and not is_open
         and not len(signature.required) <= given <= len(signature.positional)
     ):
-        cause = f"`in_keys` passes {count(given, 'tensor')} ({keys_code(inputs)}), but the wrapped {name} takes {listing([*map(code, signature.positional)])}."
+        cause = f"`in_keys` passes {count(given, 'tensor')} ({keys_code(inputs)}), but the wrapped "
+        cause += f"{name} takes {listing([*map(code, signature.positional)])}."
         return Report(
             cause,
             "Check which it should take: each of the `in_keys` becomes one argument.",
@@ -119,7 +126,8 @@ def keys_against_signature(scene: Scene, call: ModuleCall) -> Report | None:
         strays = [name for name in passed if name not in signature.accepted]
         if strays or any(name not in passed for name in signature.required):
             wanted = listing([*map(code, signature.required or signature.positional[:2])])
-            cause = f"`in_keys` {keys_code(inputs)} become the arguments of {code(signature.name)}, which takes {wanted}."
+            cause = f"`in_keys` {keys_code(inputs)} become the arguments of "
+            cause += f"{code(signature.name)}, which takes {wanted}."
             return Report(
                 cause,
                 "Check which key is which argument, and map them: `in_keys={argument: key}`.",
@@ -155,8 +163,10 @@ def estimator_shapes(scene: Scene, site: tuple[Any, dict[str, Any]]) -> Report |
         listing([*dict.fromkeys(map(names.__getitem__, each))]) for each in (odd, usual)
     )
     actual, expected = shape_text(verdict.actual or ()), shape_text(verdict.expected or ())
-    cause = f"The shape is {actual} for {odd_names} (the {listing(odd)}), but {expected} for {usual_names}. A value estimator does not broadcast."
-    fix = "Check what their axes stand for: all need one shape that ends in 1. `expand` is right only for a flag or reward that the agents truly share."
+    cause = f"The shape is {actual} for {odd_names} (the {listing(odd)}), but {expected} for "
+    cause += f"{usual_names}. A value estimator does not broadcast."
+    fix = "Check what their axes stand for: all need one shape that ends in 1. `expand` is right "
+    fix += "only for a flag or reward that the agents truly share."
     if odd == ["value"]:
         fix = "Check the critic's output: it should be one value for each reward."
     suspects = Suspects((given[odd[0]], given[usual[0]]), "shape", is_ranked=verdict.has_majority)

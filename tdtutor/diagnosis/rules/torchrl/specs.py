@@ -39,13 +39,15 @@ def fault_report(fault: Fault, subject: str = "", entry: int | None = None) -> R
     cause = (
         f"{who}{subject or key_code(fault.path)} has {aspect} {actual}, but {spec} says {expected}."
     )
-    fix = "Check which is right, the data or the declaration, and then that every reset and step keeps to it."
+    fix = "Check which is right, the data or the declaration, and then that every reset and step "
+    fix += "keeps to it."
     if fault.declared_in.startswith("action"):
         fix = (
             f"Check what the policy writes against a random sample of {spec}, which shows the form."
         )
     elif aspect == "dtype":
-        fix = f"Find where it becomes {actual}, and make it {expected} there, unless the declaration is wrong."
+        fix = f"Find where it becomes {actual}, and make it {expected} there, unless the "
+        fix += "declaration is wrong."
     elif aspect == "values":
         fix = (
             "Find what gives those values. Clipping them, or widening the bounds, may hide a fault."
@@ -87,7 +89,8 @@ def _in_env(scene: Scene, fault: Fault, subject: str = "") -> Report:
             hook = definer_of(type(transform), "transform_observation_spec")
             is_own = package_of(type(transform)) != "torchrl" and package_of(hook) == "torchrl"
             if is_own and fault.path in declared_keys(transform, "out_keys"):
-                fix = f"Check {code(type_name(transform))}: it writes this key, and has no `transform_observation_spec` to declare a change."
+                fix = f"Check {code(type_name(transform))}: it writes this key, and has no "
+                fix += "`transform_observation_spec` to declare a change."
                 return replace(report, fix=fix)
     return report
 
@@ -196,7 +199,9 @@ def env_against_spec(scene: Scene, envs: list[tuple[Any, list[Frame]]]) -> Repor
             and shape != batch
             and env is torchrl.base_env(env)
         ):
-            cause = f"{code(fault.declared_in)}, which holds {key_code(fault.path)}, is a `Composite` of shape {shape_text(shape)}, but the env has batch_size {shape_text(batch)}."
+            cause = f"{code(fault.declared_in)}, which holds {key_code(fault.path)}, is a "
+            cause += f"`Composite` of shape {shape_text(shape)}, but the env has batch_size "
+            cause += f"{shape_text(batch)}."
             fix = "Pass `shape=env.batch_size`: the shape of a `Composite` is a batch size."
             return Report(cause, fix, fault.declared_in, None, shape_text(batch), shape_text(shape))
         pair = [{fault.path[-1]: spec}, {fault.path[-1]: fault.leaf}]

@@ -47,16 +47,20 @@ def write(scene: Scene, write: BufferWrite) -> Report | None:
         and is_tensordict(write.given)
         and len(shape_of(write.given) or ()) < write.ndim
     ):
-        cause = f"`extend` splits its data along the storage's `ndim={write.ndim}` batch axes, but {name.text} has batch_size {shape_words(write.given)}."
-        fix = "Check what it holds. One step goes in with `add`; many need a `batch_size`, which for `ndim=2` is [env, time]."
+        cause = f"`extend` splits its data along the storage's `ndim={write.ndim}` batch axes, but "
+        cause += f"{name.text} has batch_size {shape_words(write.given)}."
+        fix = "Check what it holds. One step goes in with `add`; many need a `batch_size`, which "
+        fix += "for `ndim=2` is [env, time]."
         return Report(cause, fix, name.key)
     if write.stored is UNKNOWN or type(write.written) is list or lazy_members(write.written):
         return None
     lead = int(write.method == "extend")  # axes of the data that count rows
     row, given = (shape_of(write.stored) or ())[1:], (shape_of(write.written) or ())[lead:]
     if is_tensordict(write.written) and is_tensordict(write.stored) and row != given:
-        cause = f"{_FIXED} Each row has batch_size {shape_text(row)}, but {method} is now writing rows of batch_size {shape_text(given)} from {name.text}."
-        fix = f"Check what one row should be. {_ADD_OR_EXTEND} For steps, call `extend(data.reshape(-1))` every time; whole episodes need one length and a mask."
+        cause = f"{_FIXED} Each row has batch_size {shape_text(row)}, but {method} is now writing "
+        cause += f"rows of batch_size {shape_text(given)} from {name.text}."
+        fix = f"Check what one row should be. {_ADD_OR_EXTEND} For steps, call "
+        fix += "`extend(data.reshape(-1))` every time; whole episodes need one length and a mask."
         details = [f"It holds {keys_code(leaves_of(write.written), 3)}."]
         suspects = Suspects((write.given,), "batch_size", is_ranked=True)
         return Report(
@@ -101,7 +105,10 @@ def _leaf_report(write: BufferWrite, leaf: Any, path: KeyPath, misfit: Misfit, l
         fix += (
             f" {_ADD_OR_EXTEND}"
             if rows == given[1:] or given == rows[1:]
-            else " If its size is meant to vary, use a `ListStorage` or `LazyStackStorage`, or pad it and store a mask."
+            else (
+                " If its size is meant to vary, use a `ListStorage` or `LazyStackStorage`, or "
+                "pad it and store a mask."
+            )
         )
     # The row axis always differs, so only the fault is marked.
     lineup = lineup_of([write.stored, write.written], labels=["storage", "written"])
@@ -136,7 +143,8 @@ def sample(scene: Scene, sampling: Sampling) -> Report | None:
         cause = f"{name.text} was given no `batch_size`, so it cannot tell how many rows to sample."
         return Report(cause, "Pass `batch_size` to the buffer, or to `sample`.", name.key)
     if sampling.is_empty and any(frame.name.strip("_") == "sample" for frame in scene.library):
-        fix = "Check that `extend` or `add` runs first, and sample once `len(buffer)` is large enough."
+        fix = "Check that `extend` or `add` runs first, and sample once `len(buffer)` is large "
+        fix += "enough."
         return Report(f"{name.text} is empty: nothing has been written to it yet.", fix, name.key)
     return next(filter(None, map(_slices, slicings(scene))), None)
 
@@ -149,19 +157,26 @@ def _slices(slicing: Slicing) -> Report | None:
         and type(slicing.wanted) is int
         and (longest := int(lengths.max())) < slicing.wanted
     ):
-        cause = f"The sampler needs slices of {slicing.wanted} steps, but going by {keys_code(held[:1])} the longest trajectory in the storage has {count(longest, 'step')}."
-        fix = "Check that this key marks the episodes as you expect. If they are that short, lower `slice_len`."
+        cause = f"The sampler needs slices of {slicing.wanted} steps, but going by "
+        cause += f"{keys_code(held[:1])} the longest trajectory in the storage has "
+        cause += f"{count(longest, 'step')}."
+        fix = "Check that this key marks the episodes as you expect. If they are that short, "
+        fix += "lower `slice_len`."
         if longest == 1:
-            fix = "Check whether steps of several envs are interleaved. A trajectory must be written in one piece, or [env, time] data kept in a storage with `ndim=2`."
+            fix = "Check whether steps of several envs are interleaved. A trajectory must be "
+            fix += "written in one piece, or [env, time] data kept in a storage with `ndim=2`."
         details = [f"The storage has batch size {shape_text(slicing.stored_batch)}."] * (
             len(slicing.stored_batch) > 1
         )
         return Report(cause, fix, held[0] if held else None, details=details)
     if type(slicing.refused_batch_size) is int:
-        cause = f"The `batch_size`, {slicing.refused_batch_size}, counts steps, and is no multiple of {code('{}={}'.format(*slicing.setting))}."
+        cause = f"The `batch_size`, {slicing.refused_batch_size}, counts steps, and is no multiple "
+        cause += f"of {code('{}={}'.format(*slicing.setting))}."
         return Report(cause, "Check the two settings: `batch_size` is `num_slices * slice_len`.")
     if slicing.marks and not held and slicing.stored is not None:
-        cause = f"The sampler finds trajectories by {keys_code(slicing.marks)}, but the storage holds only {keys_code(leaves_of(slicing.stored), 8)}."
-        fix = "Check which key numbers your episodes, for `traj_key`, or marks their ends, for `end_key`."
+        cause = f"The sampler finds trajectories by {keys_code(slicing.marks)}, but the storage "
+        cause += f"holds only {keys_code(leaves_of(slicing.stored), 8)}."
+        fix = "Check which key numbers your episodes, for `traj_key`, or marks their ends, for "
+        fix += "`end_key`."
         return Report(cause, fix, slicing.marks[0])
     return None
