@@ -95,7 +95,8 @@ def _frames_of(error: BaseException) -> tuple[list[Frame], int | None]:
     for step in steps:
         frame = Frame(step, is_user_step(step))
         if frame.name == "handle_torch_function":
-            del frames[-1:]  # the function that handed over is entered again below
+            if frames and frames[-1].step.tb_next is step:
+                frames.pop()  # the function that handed over is entered again below
         elif frame.module.startswith("tdtutor.recording") and frames:
             recorded_at = len(frames) - 1
         elif frame.name != "__torch_function__" and frame.package != "tdtutor":

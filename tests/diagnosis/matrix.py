@@ -5,6 +5,7 @@ Prints one line for each that crashed, hung, broke a rule, or ran code of the us
 
 import faulthandler
 import gc
+import logging
 import os
 import signal
 import sys
@@ -176,9 +177,8 @@ FAILURES = {
 TABLE = torch.zeros(2, 2)
 
 
-def examine(kind):
-    """Raise every error first, then free the value's memory, and only then let the tools look."""
-    value, errors = VALUES[kind](), {}
+def errors_with(value):
+    errors = {}
     for mode in ("bare", "watched"):
         for name, fail in FAILURES.items():
             try:
@@ -186,6 +186,13 @@ def examine(kind):
                     fail(value)
             except Exception as error:
                 errors[f"{name}, {mode}"] = error
+    return errors
+
+
+def examine(kind):
+    """Raise every error first, then free the value's memory, and only then let the tools look."""
+    value = VALUES[kind]()
+    errors = errors_with(value)
     holders = [value, [value, torch.zeros(7)], {"x": value}, (value, value)]
     with suppress(Exception):
         holders.append(lazy_stack([TensorDict(x=value), TensorDict(x=torch.zeros(7))]))
@@ -211,12 +218,11 @@ def main():
     warnings.simplefilter("ignore")
     faulthandler.enable()
     torch.set_num_threads(1)
-    with suppress(RuntimeError), watch():  # so that every fork finds the tools loaded
-        try:
-            torch.stack([TensorDict(x=torch.zeros(size)) for size in (1, 2)])
-        except RuntimeError:
-            diagnose()
-            jagged() + 1
+    logging.getLogger("torchrl").setLevel(logging.ERROR)
+    torch.multiprocessing.set_start_method("fork", force=True)  # or each fork starts a tracker
+    for harmless in (ids(), ids().to("meta"), jagged()):  # these load what every fork would
+        for error in errors_with(harmless).values():
+            diagnose(error)
     gc.freeze()
     for kind in sys.argv[1:] or VALUES:
         if (child := os.fork()) == 0:

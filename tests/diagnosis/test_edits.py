@@ -89,10 +89,10 @@ EDITS = [
     ),
     (
         "api/missing-name",
-        "from torchrl.envs import Bounded\nresult = Bounded(0, 1).shape",
+        "from torchrl.envs import Bounded\nresult = Bounded(0, 1, (2,)).shape",
         "from torchrl.envs import Bounded",
         "{0}",
-        "result = Bounded(0, 1).shape",
+        "result = Bounded(0, 1, (2,)).shape",
     ),
     ("api/missing-name", CART + "result = env.gravity", ".gravity", "{0}", "result = 9.8"),
     (
@@ -112,10 +112,10 @@ EDITS = [
     ),
     (
         "api/stray-keyword",
-        "result = Bounded(minimum=-2, high=2).space.low",
+        "result = Bounded(minimum=-2, high=2, shape=(1,)).space.low",
         "minimum=",
         "{0}",
-        "result = Bounded(-2, 2).space.low",
+        "result = Bounded(-2, 2, (1,)).space.low",
     ),
     (
         "api/stray-keyword",

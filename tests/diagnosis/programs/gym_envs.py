@@ -261,3 +261,15 @@ def old_final_key_in_same_step_mode():
     envs = same_step_carts()
     *_, info = envs.step(np.zeros(2, int))
     info["final_observation"]
+
+
+@expects("spec/sub-env-output", "float32", "uint8", entry=0)
+def floats_in_a_space_of_bytes():
+    class Camera(gym.Env):
+        observation_space = gym.spaces.Box(0, 255, (2,), np.uint8)
+        action_space = gym.spaces.Discrete(2)
+
+        def reset(self, seed=None, options=None):
+            return np.zeros(2, "f"), {}
+
+    gym.vector.SyncVectorEnv([Camera] * 2).reset()

@@ -109,3 +109,15 @@ def conversion_of_each_row():
 def tensor_of_tensors():
     rows = [torch.rand(2), torch.rand(2)]
     torch.tensor(rows)
+
+
+@expects("operand/container", "`targets`", "list of 3")
+def transposed_list_inside_a_loss():
+    targets = next(iter(DataLoader([[0.0, 1.0, 2.0]] * 6, batch_size=6)))
+    F.mse_loss(torch.rand(6, 3), targets)
+
+
+@expects("operand/missing-axis", "`std_mean` finds no axis 1", "squeeze()")
+def advantages_of_one_robot():
+    advantage = torch.rand(1, 5, 1).squeeze()
+    torch.std_mean(advantage, dim=1, keepdim=True)

@@ -89,7 +89,7 @@ def sub_env_output(scene: Scene, gathering: Gathering) -> Report | None:
         ):
             return key_difference(leaves_of(space), leaves_of(observation), entry=at)
         for fault in _faults(observation, space):
-            if fault.misfit.aspect == "shape":
+            if fault.misfit.aspect == "shape" or f"'{fault.misfit.actual}'" in scene.message:
                 return fault_report(fault, "" if fault.path else "the observation", at)
     actions, wanted = gathering.actions, attribute(gathering.env, "num_envs")
     given = (shape_of(actions) or [len(items_of(actions) or ())])[0]

@@ -156,7 +156,8 @@ def batch_axes(scene: Scene, use: BatchOperation) -> Report | None:
     name, shared = name_of(scene, use.data, fallback="the TensorDict"), _shared_axes(use.data)
     cause = f"{name.text} has batch_size {shape_text(batch)}, but {asked}."
     fix = "Check its `batch_size`: these operations see only the batch axes, not the leaves' own."
-    if dtype_of(use.index) == "bool" and shape_of(use.index) == (*batch, 1):
+    mask = use.index[0] if type(use.index) is tuple and len(use.index) == 1 else use.index
+    if dtype_of(mask) == "bool" and shape_of(mask) == (*batch, 1):
         fix = "Drop the mask's last axis with `.squeeze(-1)`."
     elif len(shared) > len(batch) and (not batch or "axis" in asked or "indexed" in asked):
         cause += f" Its leaves all start with {shape_text(shared)}, but that is not inferred."

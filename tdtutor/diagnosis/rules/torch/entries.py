@@ -215,7 +215,9 @@ def _clash(mismatch: Mismatch) -> tuple[int, ...]:
 def _what_to_check(join: Join, mismatch: Mismatch, setting: str, place: str, is_brief: bool) -> str:
     odd, usual = _sizes(mismatch.actual), _sizes(mismatch.expected)
     if setting == "lengths":
-        return "Check whether its length is meant to vary."
+        return (
+            f"Check whether its length is meant to vary; if not, find the code that made {place}."
+        )
     if setting == "last" and len(odd) < len(usual):
         return (
             "Check for a bare `squeeze()`, which removes the batch axis of a last batch of one row."

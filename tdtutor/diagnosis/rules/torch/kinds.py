@@ -207,8 +207,9 @@ def wrong_container(scene: Scene, operation: Operation) -> Report | None:
             [given],
             aspect="kind",
         )
-    if name[:1] == "." and operation.frame.is_user and scene.raised("AttributeError"):
-        if name[1:] in children_of(given.value) and holds_arrays(given.value):
+    if name[:1] == "." and operation.frame is scene.last and scene.raised("AttributeError"):
+        is_key = name[1:] in children_of(given.value) and scene.last.is_user
+        if is_key and holds_arrays(given.value):
             cause = f'{named(scene, given)} holds `"{name[1:]}"` as a key, not as an attribute.'
             return Report(cause, f'Read it with `["{name[1:]}"]`.', key=name[1:])
         is_wrong = name[1:] in _TENSOR_ATTRIBUTES and not is_tensordict(given.value)

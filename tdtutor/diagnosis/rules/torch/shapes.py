@@ -43,7 +43,8 @@ _OPERATORS = SIGNS - {"@"}
 _IN_PLACE = {f"{sign}=" for sign in _OPERATORS} - SIGNS
 _AXIS_NAMES = """
     sum mean std var max min amax amin argmax argmin softmax log_softmax squeeze size cumsum prod
-    logsumexp all any unbind transpose flatten gather select sort argsort unsqueeze
+    logsumexp all any unbind transpose flatten gather select sort argsort unsqueeze std_mean
+    var_mean median flip index_select
 """
 _TAKES_AXIS = _AXIS_NAMES.split()
 _LOOPS = ("len", "iter", "list", "extend", "enumerate", "zip")
