@@ -221,7 +221,7 @@ def info_of_one_shape_but_not_numbers():
 
 @near_miss_of("spec/value")
 def fitting_value_and_a_bad_option():
-    Categorical(3).to_numpy(torch.tensor(1.0, requires_grad=True).to_sparse())
+    Unbounded(2).to_numpy(torch.zeros(2).to_sparse())
 
 
 @near_miss_of("spec/locked")

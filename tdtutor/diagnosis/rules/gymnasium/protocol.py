@@ -115,7 +115,7 @@ def _reset_pairs(scene: Scene) -> Iterator[tuple[Frame, ast.expr]]:
                 if is_pair and "reset" in words_in(frame.ancestry[0]):
                     yield frame, node
             elif frame.call and node in frame.call.args and called_name(node) == "reset":
-                yield from [(frame, node)] * is_gym_env(scene.read(frame, receiver_of(node)))  # type: ignore[misc]
+                yield from [(frame, node)] * is_gym_env(scene.read(frame, receiver_of(node)))
 
 
 def _is_reset_pair(value: Any) -> bool:

@@ -26,7 +26,7 @@ from tdtutor.diagnosis.wording import code, count, key_code, mismatch_words
 from tdtutor.layout.describing import lineup_of
 from tdtutor.layout.specs import misfits
 from tdtutor.layout.values import children_of, dtype_of, numbers_of, shape_of
-from tdtutor.layout.voting import odd_one_out
+from tdtutor.layout.voting import Verdict, odd_one_out
 from tdtutor.layout.walking import leaves_of, lookup
 from tdtutor.records import KeyPath
 
@@ -54,21 +54,22 @@ def unlike_sub_envs(scene: Scene, frame: Frame) -> Report | None:
             cause = mismatch_words(_in(name, odd.path), odd, "sub-env")
             return Report(cause, fix, odd.path or name, odd.entry, odd.expected, odd.actual, lineup)
         # Spaces of one layout still differ if they allow other values.
-        for path in (leaves_of(spaces[0]) or [()]) if name in frame.guard else ():
-            limits = [space_limits(lookup(space, path)) for space in spaces]
-            for limit in limits[0]:
-                held = [numbers_of(each.get(limit)) for each in limits]
-                verdict = odd_one_out(() if each is None else tuple(each.flat) for each in held)
-                pairs = zip(verdict.actual, verdict.expected, strict=False) if verdict else ()
-                for actual, expected in (pair for pair in pairs if pair[0] != pair[1]):
-                    cause = (
-                        f"{_in(name, path)} has {code(limit)} {actual:g} in sub-env "
-                        f"{verdict.entry}, but {expected:g} in sub-env {verdict.reference}."
-                    )  # type: ignore[union-attr]
-                    return Report(
-                        cause, fix, path or name, verdict.entry, f"{expected:g}", f"{actual:g}"
-                    )  # type: ignore[union-attr]
+        for path, limit, verdict in _unlike_limits(spaces) if name in frame.guard else ():
+            pairs = zip(verdict.actual, verdict.expected, strict=False)
+            for actual, expected in ((f"{a:g}", f"{b:g}") for a, b in pairs if a != b):
+                cause = f"{_in(name, path)} has {code(limit)} {actual} in sub-env {verdict.entry}, "
+                cause += f"but {expected} in sub-env {verdict.reference}."
+                return Report(cause, fix, path or name, verdict.entry, expected, actual)
     return None
+
+
+def _unlike_limits(spaces: list[Any]) -> Iterator[tuple[KeyPath, str, Verdict]]:
+    for path in leaves_of(spaces[0]) or [()]:
+        limits = [space_limits(lookup(space, path)) for space in spaces]
+        for limit in limits[0]:
+            held = (numbers_of(each.get(limit)) for each in limits)
+            if verdict := odd_one_out(() if each is None else tuple(each.flat) for each in held):
+                yield path, limit, verdict
 
 
 @rule("spec/sub-env-output", Priority.CONTRACT, at=gatherings)

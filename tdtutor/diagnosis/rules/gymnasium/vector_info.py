@@ -87,7 +87,7 @@ def _is_info(scene: Scene, frame: Frame, node: ast.expr) -> bool:
         call, last = assignment.value, getattr(assignment.targets[0], "elts", [None])[-1]
         place = -1 if getattr(last, "id", None) == getattr(node, "id", "") else None
         if isinstance(call, ast.Subscript):  # as in `step(actions)[4]`
-            call, place = call.value, scene.read(frame, call.slice)
+            place, call = scene.read(frame, call.slice), call.value
         if type(place) is not int or place not in _INFO_PLACES.get(called_name(call), ()):
             return False
     return bool(made) and type(scene.read(frame, node)) is dict
@@ -107,10 +107,14 @@ def _vector_env(scene: Scene) -> Any:
     )
 
 
+def _reads_and_refusals(scene: Scene) -> list[Read | Frame]:
+    return [*own_reads(scene), *last_frame(scene)]
+
+
 @rule(
     "vector-info/autoreset",
     Priority.INTERFACE,
-    at=lambda scene: [*own_reads(scene), *last_frame(scene)],
+    at=_reads_and_refusals,
 )
 def autoreset(scene: Scene, site: Read | Frame) -> Report | None:
     """Code that counts on a sub-env being reset in the very step that ends its episode.

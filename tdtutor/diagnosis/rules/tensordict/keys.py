@@ -41,7 +41,7 @@ def entries_around(scene: Scene, failing: Any) -> Iterator[list[Any]]:
     frame = scene.user
     assert frame is not None and isinstance(frame.node, ast.Subscript)
     for outer in [node for node in frame.ancestry if hasattr(node, "generators")][-1:]:
-        rounds = scene.read(frame, ast.ListComp(frame.node.value, outer.generators))  # type: ignore[attr-defined]
+        rounds = scene.read(frame, ast.ListComp(frame.node.value, outer.generators))
         yield from [rounds] * (rounds is not UNKNOWN and UNKNOWN is not rounds[0])
     for held in (held for each in scene.user_frames for held in each.variables.values()):
         entries = items_of(held, MOST_ITEMS + 1) or []
@@ -163,12 +163,14 @@ def _is_batch(held: Any) -> bool:
 
 def _reads_with_get(scene: Scene, frame: Frame) -> Iterator[Read]:
     """`get` returns None for a missing key, and the error comes where that None is used."""
-    for node in ast.walk((frame.conditions or [frame.node])[-1]):  # type: ignore[arg-type]
-        calls: list[Any] = [node] if isinstance(node, ast.Call) and len(node.args) == 1 else []
+    for node in ast.walk(frame.conditions[-1] if frame.conditions else frame.node or ast.Pass()):
+        calls: list[Any] = (
+            [node] if isinstance(node, ast.Call) and len([*node.args, *node.keywords]) == 1 else []
+        )
         if isinstance(node, ast.Name) and scene.read(frame, node) is None:
             calls = [each.value for each in assignments_to(frame.ancestry, node.id)]
         for call in calls:
-            if called_name(call) == "get" and call.args and not (call is node and call.keywords):
+            if called_name(call) == "get" and call.args:
                 holder, path = (
                     scene.read(frame, receiver_of(call)),
                     as_path(scene.read(frame, call.args[0])),

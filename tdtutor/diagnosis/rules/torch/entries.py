@@ -156,7 +156,7 @@ def _one(
     odd, usual = join.entries[mismatch.entry], join.entries[mismatch.reference]
     path = join.path + mismatch.path or _source_key(scene, join, odd)
     listed, subject = name_of(scene, join.held, join.node), field_words(path)
-    nodes = getattr(join.node, "elts", ())
+    nodes: Any = getattr(join.node, "elts", ())
     nodes = nodes if len(nodes) == len(join.entries) else [None] * len(join.entries)
     keys = [] if mismatch.path else [key_holding(scene, each) for each in (odd, usual)]
     place = f"{noun} {mismatch.entry}"

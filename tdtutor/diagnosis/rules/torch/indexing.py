@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tdtutor.adapters.objects import is_a, items_of, sizes_in
+from tdtutor.adapters.objects import sizes_in
 from tdtutor.diagnosis.arithmetic import (
     broadcast,
     clashing_sizes,
@@ -45,15 +45,9 @@ def index(scene: Scene, operation: Operation) -> Report | None:
     if data.shape is None:
         return None
     if found := index_conflict(data.shape, given.value):
-        parts = (
-            given.parts
-            if len(given.parts) > 1
-            else [
-                Operand(each, given.node, "index")
-                for each in (items_of(given.value) if type(given.value) is tuple else None)
-                or [given.value]
-            ]
-        )
+        parts = given.parts
+        if type(given.value) is tuple and len(parts) != len(given.value):  # not written out
+            parts = [Operand(each, given.node, "index") for each in given.value]
         parts = [parts[at] for at in found.parts]
         words = found.words.format(*(named(scene, part) for part in parts))
         fix = LOST_AXIS if not parts else _OUT_OF_RANGE if "reaches" in words else WRONG_SIZE
@@ -84,10 +78,8 @@ def lookup(scene: Scene, operation: Operation) -> Report | None:
     name = operation.name.strip("_")
     if name not in _GATHERS:
         picks, table = operation.operand(0), operation.operand(1, "num_classes")
-        size, span = (
-            table.value if name == "one_hot" else (table.shape or [0])[0],
-            span_of(picks.value),
-        )
+        size = table.value if name == "one_hot" else (table.shape or [0])[0]
+        span = span_of(picks.value)
         if not span or type(size) is not int or size <= 0 or 0 <= span[0] <= span[1] < size:
             return None
         cause = f"{named(scene, picks)} runs from {span[0]} to {span[1]}, but {code(name)} has "
@@ -95,11 +87,7 @@ def lookup(scene: Scene, operation: Operation) -> Report | None:
         fix = "Check how the ids are numbered, padding and special ids too, against "
         fix += "`num_classes`." if name == "one_hot" else "`num_embeddings`."
         return conflict(scene, cause, fix, [picks], aspect="values")
-    data, axis, picks = (
-        operation.operand(0, "input"),
-        operation.operand(1, "dim"),
-        operation.operand(2, "index"),
-    )
+    data, axis, picks = map(operation.operand, range(3), ("input", "dim", "index"))
     axis, picks = (picks, axis) if name == "take_along_dim" else (axis, picks)
     if data.shape is None or picks.shape is None or type(axis.value) is not int:
         return None
@@ -142,23 +130,17 @@ def portion(scene: Scene, operation: Operation) -> Report | None:
         return None
     has, size = has_shape(scene, data), data.shape[axis]
     fix = f"Check that axis {axis} is the one you mean, and only then the sizes."
-    if name != "split" and type(wanted) is int and wanted > size:
-        if name == "topk" or operation.operand(2, "replacement").value is not True:
-            cause = f"{has}, but {code(name)} asks for {wanted} from an axis of {size}."
-            return conflict(scene, cause, fix, [data], (wanted, size))
-    elif (
-        name == "split"
-        and is_a(wanted, "list", "tuple")
-        and (parts := sizes_in(wanted))
-        and sum(parts) != size
-    ):
-        cause = (
-            f"{has}, but `split` cuts axis {axis} into {list(parts)}, which add up to {sum(parts)}."
-        )
-        if sum(parts) in data.shape[1:]:
-            cause += f" That is the size of axis {data.shape.index(sum(parts), 1)}."
-        return conflict(scene, cause, fix, [data], (sum(parts), size))
-    return None
+    is_drawn_again = name == "multinomial" and operation.operand(2, "replacement").value is True
+    if name != "split" and type(wanted) is int and wanted > size and not is_drawn_again:
+        cause = f"{has}, but {code(name)} asks for {wanted} from an axis of {size}."
+        return conflict(scene, cause, fix, [data], (wanted, size))
+    parts = sizes_in(wanted) if name == "split" and type(wanted) is not int else None
+    if not parts or (total := sum(parts)) == size:
+        return None
+    cause = f"{has}, but `split` cuts axis {axis} into {list(parts)}, which add up to {total}."
+    if total in data.shape[1:]:
+        cause += f" That is the size of axis {data.shape.index(total, 1)}."
+    return conflict(scene, cause, fix, [data], (total, size))
 
 
 @rule("ragged/pack-lengths", Priority.SHAPE, at=operations_named("pack_padded_sequence"))
@@ -170,21 +152,15 @@ def pack_lengths(scene: Scene, operation: Operation) -> Report | None:
         nn.utils.rnn.pack_padded_sequence(torch.rand(3, 5, 2), lengths, batch_first=True)
     """
     lengths = operation.operand(1, "lengths")
-    is_own = operation.frame.is_user
-    numbers = numbers_of(lengths.value)
+    numbers, name = numbers_of(lengths.value), named(scene, lengths)
     held = sizes_in(lengths.value if numbers is None else numbers.ravel().tolist())
-    if held and is_own and min(held) < 1:
-        cause = f"{named(scene, lengths)} holds a length of {min(held)}, and an empty row cannot "
-        cause += "be packed."
-        return conflict(
-            scene,
-            cause,
-            "Find why that row is empty, and drop it before batching.",
-            [lengths],
-            aspect="values",
-        )
-    if held and is_own and "sorted" in scene.message and list(held) != sorted(held, reverse=True):
-        cause = f"{named(scene, lengths)} is not in falling order, which `pack_padded_sequence` "
-        cause += "assumes."
-        return Report(cause, "Pass `enforce_sorted=False`.")
-    return None
+    if not held or not operation.frame.is_user:  # the library's own copy has been sorted
+        return None
+    if min(held) < 1:
+        cause = f"{name} holds a length of {min(held)}, and an empty row cannot be packed."
+        fix = "Find why that row is empty, and drop it before batching."
+        return conflict(scene, cause, fix, [lengths], aspect="values")
+    if "sorted" not in scene.message or list(held) == sorted(held, reverse=True):
+        return None
+    cause = f"{name} is not in falling order, which `pack_padded_sequence` assumes."
+    return Report(cause, "Pass `enforce_sorted=False`.")

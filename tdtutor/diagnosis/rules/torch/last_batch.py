@@ -12,15 +12,28 @@ from tdtutor.adapters.syntax import assignments_to, called_name, receiver_of, wo
 from tdtutor.adapters.torch import dataset_length, is_loading, loader_batching
 from tdtutor.adapters.torchrl import buffer_batch_size
 from tdtutor.diagnosis.naming import name_of
-from tdtutor.diagnosis.operations import READ, Operation, operations_named
+from tdtutor.diagnosis.operations import READ, Operand, Operation, operations_named
 from tdtutor.diagnosis.registry import Priority, later_report, rule
 from tdtutor.diagnosis.reports import Report
 from tdtutor.diagnosis.scene import Scene
+from tdtutor.diagnosis.suspects import Suspects
 from tdtutor.diagnosis.wording import code, count, source_of
 from tdtutor.layout.values import children_of, shape_of
 from tdtutor.layout.walking import holds_arrays
 
 _BATCH_SIZE_NAME = re.compile(r"batch|^(bs|bsz|mb)(_size)?$|_bs$", re.IGNORECASE)
+_ROWS_FROM_DATA = (
+    "Take the row count from the data, as `x.shape[0]`, not from the batch size. "
+    "`drop_last=True` also runs, but discards those rows."
+)
+_HABITS = {
+    "chunk": "rounds the size of a piece up, so it can return fewer than asked",
+    "split": "takes the size of a piece, not the number of pieces",
+}
+_OUT_OF_STEP = (
+    "Check why the zipped loaders hold different numbers of rows: if they belong together, they "
+    "are out of step. If not, each needs `drop_last=True`."
+)
 
 
 class ShortBatch(NamedTuple):
@@ -37,21 +50,19 @@ def _short_batches(scene: Scene) -> Iterator[ShortBatch]:
         for loop in reversed(frame.ancestry):
             if isinstance(loop, ast.For) and loop.iter not in frame.ancestry:
                 yield from _short_batch_of_loop(scene, frame, loop)
-    for frame in scene.user_frames[:1]:
-        nodes = ast.walk(frame.node) if frame.node else ()
-        held = {
-            source_of(n): scene.read(frame, n)
-            for n in nodes
-            if isinstance(n, ast.Name | ast.Attribute | ast.Subscript)
-        }
-        rows = [
-            shape[0]
-            for each in held.values()
-            if type(each) is not tuple and (shape := shape_of(each))
-        ]
-        for name, size in held.items():
-            if type(size) is int and _BATCH_SIZE_NAME.search(name.rpartition(".")[2]):
-                yield from (ShortBatch(each, size, code(name)) for each in rows if 0 < each < size)
+    if scene.user and scene.user.node:
+        yield from _short_of_named_size(scene, scene.user, scene.user.node)
+
+
+def _short_of_named_size(scene: Scene, frame: Frame, line: ast.AST) -> Iterator[ShortBatch]:
+    """A number named like a batch size, and data with fewer rows, in the failing expression."""
+    held = [(node, scene.read(frame, node)) for node in ast.walk(line)]
+    rows = [shape[0] for _, each in held if (shape := shape_of(each))]
+    for node, size in held:
+        if type(size) is int and _BATCH_SIZE_NAME.search(
+            getattr(node, "attr", getattr(node, "id", ""))
+        ):
+            yield from (ShortBatch(each, size, code(node)) for each in rows if 0 < each < size)
 
 
 @rule("last-batch/short", Priority.LAST_BATCH, at=_short_batches)
@@ -64,66 +75,45 @@ def short_batch(scene: Scene, short: ShortBatch) -> Report | None:
             batch + noise
     """
     inner = later_report(scene, Priority.LAST_BATCH)
-    suspects = inner.suspects if inner else None
-    is_one_row = short.rows == 1 and not short.name
-    squeezes = _bare_squeezes(scene) if is_one_row else []
-    if inner and suspects and _is_about_rows(short, inner):
-        fix = "Take the row count from the data, as `x.shape[0]`, not from the batch size. "
-        fix += "`drop_last=True` also runs, but discards those rows."
-        if short.is_zipped:
-            fix = "Check why the zipped loaders hold different numbers of rows: if they belong "
-            fix += "together, they are out of step. If not, each needs `drop_last=True`."
-    elif inner and suspects and is_one_row and suspects.aspect == "one row":
-        fix = inner.fix
-    elif squeezes and (
-        suspects.aspect == "axes" or _ranks_differ(inner)
-        if inner and suspects
-        else "not iterable" in scene.message
-    ):
-        fix = f"Check {code(squeezes[0])}, on line {squeezes[0].lineno}: with one row, a `squeeze` "
-        fix += "also removes the batch axis. "
-        fix += "Name an axis that is never the batch, or remove the call."
-    else:
+    if inner is None and "not iterable" in scene.message:  # as `out.squeeze().tolist()` is
+        inner = Report(
+            "A bare number stands where a list is needed.", "", suspects=Suspects((), "axes")
+        )
+    if inner is None or not (fix := _fix(scene, short, inner)):
         return None
-    which = (
-        f"This batch has {count(short.rows, 'row')}, but {short.name}"
-        if short.name
-        else f"The last batch has {count(short.rows, 'row')}, but the batch size"
-    )
-    inner = inner or Report("A bare number stands where a list or an axis is needed.", "")
-    cause = f"{which} is {short.size}. {inner.cause[0].upper()}{inner.cause[1:]}"
-    return replace(
-        inner,
-        cause=cause,
-        fix=fix,
-        expected=count(short.size, "row"),
-        actual=count(short.rows, "row"),
-        others=(),
-    )
+    rows, size = count(short.rows, "row"), count(short.size, "row")
+    cause = f"{'This' if short.name else 'The last'} batch has {rows}, but "
+    cause += f"{short.name or 'the batch size'} is {short.size}. "
+    cause += f"{inner.cause[0].upper()}{inner.cause[1:]}"
+    return replace(inner, cause=cause, fix=fix, expected=size, actual=rows, others=())
 
 
-def _is_about_rows(short: ShortBatch, inner: Report) -> bool:
+def _fix(scene: Scene, short: ShortBatch, inner: Report) -> str:
+    """Empty if the short batch does not explain what the later rule found."""
+    if _is_about_rows(short, inner.suspects):
+        return _OUT_OF_STEP if short.is_zipped else _ROWS_FROM_DATA
+    if short.rows > 1 or short.name:
+        return ""
+    if inner.suspects.aspect == "one row":
+        return inner.fix
+    has_lost_axis = inner.suspects.aspect == "axes" or () in map(shape_of, inner.suspects.values)
+    for call in _bare_squeezes(scene) if has_lost_axis else ():
+        fix = f"Check {code(call)}, on line {call.lineno}: with one row, a `squeeze` also removes "
+        return fix + "the batch axis. Name an axis that is never the batch, or remove the call."
+    return ""
+
+
+def _is_about_rows(short: ShortBatch, suspects: Suspects) -> bool:
     """Whether the sizes that clash stand as the batch size does to the rows that came."""
-    sizes, shapes = sorted(inner.suspects.sizes), [shape_of(each) for each in inner.suspects.values]
-    if (
-        len(sizes) != 2
-        or sizes[0] == sizes[1]
-        or inner.suspects.aspect not in ("shape", "batch_size")
-    ):
+    if len(set(suspects.sizes)) != 2 or suspects.aspect not in ("shape", "batch_size"):
         return False
-    have_the_rows = all(shape and shape[0] == short.rows for shape in shapes)
-    if have_the_rows and len(shapes) > 1 and any(sizes[1] in (shape or ()) for shape in shapes):
-        return False  # some other axis is at issue
-    return (
-        sizes[0] % short.rows == 0
-        and sizes[0] * short.size == sizes[1] * short.rows
-        and (sizes[0] == short.rows or any(shape and shape[0] == sizes[0] for shape in shapes))
-    )
-
-
-def _ranks_differ(inner: Report | None) -> bool:
-    shapes = [shape_of(each) for each in inner.suspects.values] if inner else []
-    return len({len(shape) for shape in shapes if shape is not None}) > 1 and () in shapes
+    less, more = sorted(suspects.sizes)
+    shapes = [shape_of(each) or (0,) for each in suspects.values]
+    leading = [shape[0] for shape in shapes]
+    if leading.count(short.rows) == len(shapes) > 1 and any(more in shape for shape in shapes):
+        return False  # they agree on the rows, so some other axis is at issue
+    is_in_proportion = less % short.rows == 0 and less * short.size == more * short.rows
+    return is_in_proportion and less in (short.rows, *leading)
 
 
 def _bare_squeezes(scene: Scene) -> list[ast.Call]:
@@ -158,40 +148,28 @@ def _short_batch_of_loop(scene: Scene, frame: Frame, loop: ast.For) -> Iterator[
 
 def _batching(scene: Scene, frame: Frame, node: ast.AST) -> tuple[Any, int | None]:
     """The batch size and the number of rows, if this expression cuts data into batches."""
-    if isinstance(node, ast.Call):
-        name, given = (
-            called_name(node),
-            [*(scene.read(frame, each) for each in node.args), None, None],
-        )
-        keywords = {each.arg: scene.read(frame, each.value) for each in node.keywords}
-        if name == "DataLoader" and keywords.get("drop_last") is not True:
-            return keywords.get("batch_size", given[1]), dataset_length(
-                keywords.get("dataset", given[0])
-            )
-        if name == "range" and len(node.args) == 3 and given[0] == 0 and type(given[1]) is int:
-            return given[2], given[1]
-        if name == "split":
-            whole, size = (
-                given[:2]
-                if shape_of(given[0])
-                else (scene.read(frame, receiver_of(node)), given[0])
-            )
-            return size, (shape_of(whole) or [None])[0]
-        return None, None
-    source = scene.read(frame, node)
+    source, name = scene.read(frame, node), called_name(node)
     if is_a(source, "DataLoader"):
         size, dataset = loader_batching(source)
         return size, dataset_length(dataset)
-    return buffer_batch_size(source) if is_a(source, "ReplayBuffer") else None, None
+    if not isinstance(node, ast.Call):
+        return buffer_batch_size(source) if is_a(source, "ReplayBuffer") else None, None
+    first, second, third, *_ = *(scene.read(frame, each) for each in node.args), None, None, None
+    keywords = {each.arg: scene.read(frame, each.value) for each in node.keywords}
+    if name == "DataLoader" and keywords.get("drop_last") is not True:
+        return keywords.get("batch_size", second), dataset_length(keywords.get("dataset", first))
+    if name == "range" and sizes_in([first, second]) and first == 0:
+        return third, second
+    if name == "split" and not shape_of(first):
+        first, second = scene.read(frame, receiver_of(node)), first
+    return (second, dataset_length(first)) if name == "split" else (None, None)
 
 
 def _row_counts(batch: Any) -> list[int]:
-    parts = (
-        [batch]
-        if shape_of(batch) is not None
-        else items_of(batch, 200) or children_of(batch).values()
-    )
-    return [shape[0] for part in parts if (shape := shape_of(part))]
+    parts = items_of(batch, 200) or children_of(batch).values()
+    return [
+        shape[0] for part in ([batch] if shape_of(batch) else parts) if (shape := shape_of(part))
+    ]
 
 
 @rule(
@@ -208,42 +186,25 @@ def uneven_pieces(scene: Scene, operation: Operation) -> Report | None:
     """
     pieces = operation.operand(0, "dataset")
     if operation.name == "random_split":
-        lengths, total = operation.operand(1, "lengths"), dataset_length(pieces.value)
-        if (
-            not (sizes := sizes_in(lengths.value))
-            or sum(sizes) == total
-            or "Sum" not in scene.message
-        ):
-            return None
-        name = name_of(scene, lengths.value, lengths.node, "`lengths`")
-        cause = f"{name.text} is {list(sizes)}, which adds up to {sum(sizes)}, but the dataset has "
-        cause += f"{total} rows." if total else "another length."
-        return Report(
-            cause,
-            "Check how the lengths are rounded. Fractions that add up to 1 lose no row.",
-            name.key,
-        )
-    made = [
-        each.value
-        for each in assignments_to(operation.frame.ancestry, getattr(pieces.node, "id", ""))
-    ]
-    calls, held = {called_name(each) for each in made}, items_of(pieces.value)
-    if (
-        calls not in ({"chunk"}, {"split"})
-        or not held
-        or not holds_arrays(held)
-        or not scene.raised("IndexError", "ValueError")
-    ):
+        return _split_lengths(scene, operation.operand(1, "lengths"), dataset_length(pieces.value))
+    made = assignments_to(operation.frame.ancestry, getattr(pieces.node, "id", ""))
+    habit = _HABITS.get(called_name(made[0].value)) if len(made) == 1 else None
+    held = items_of(pieces.value) or []
+    if not habit or not holds_arrays(held) or not scene.raised("IndexError", "ValueError"):
         return None
-    name, sizes = (
-        name_of(scene, pieces.value, pieces.node),
-        [(shape_of(each) or [0])[0] for each in held[:8]],
+    name, rows = name_of(scene, pieces.value, pieces.node), _row_counts(held[:8])
+    cause = f"{name.text} has {count(len(held), 'piece')}, of {rows} rows, and this line counts "
+    cause += f"on another number. {code(made[0].value)} {habit}."
+    return Report(
+        cause, "Check how many pieces you need. `tensor_split(n)` always returns n.", name.key
     )
-    cause = f"{name.text} has {count(len(held), 'piece')}, of {sizes} rows, and this line counts "
-    cause += f"on another number. {code(made[0])} "
-    if calls == {"chunk"}:
-        cause += "rounds the size of a piece up, so it can return fewer than asked."
-    else:
-        cause += "takes the size of a piece, not the number of pieces."
-    fix = "Check how many pieces you need. `tensor_split(n)` always returns n."
+
+
+def _split_lengths(scene: Scene, lengths: Operand, total: int | None) -> Report | None:
+    sizes, name = sizes_in(lengths.value), name_of(scene, lengths.value, lengths.node, "`lengths`")
+    if not sizes or sum(sizes) == total or "Sum" not in scene.message:
+        return None
+    cause = f"{name.text} is {list(sizes)}, which adds up to {sum(sizes)}, but the dataset has "
+    cause += f"{total} rows." if total else "another length."
+    fix = "Check how the lengths are rounded. Fractions that add up to 1 lose no row."
     return Report(cause, fix, name.key)

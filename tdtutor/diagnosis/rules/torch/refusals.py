@@ -2,6 +2,7 @@
 
 import ast
 import re
+from typing import Any
 
 from tdtutor.adapters.frames import Frame
 from tdtutor.adapters.objects import is_a, sizes_in, type_name
@@ -32,10 +33,9 @@ _ABOUT_SHAPES = re.compile(
     r"must match the|cannot be multiplied|invalid for input of size|(not|n't) (be )?broadcast"
     r"|Dimension out of range|too many indices|out of bounds for|index out of range in self"
     r"|equal size|(same|equal) (number of )?(dim|shape)|shape mismatch|match the shape"
-    r"|size mismatch"
     r"|cannot reshape|inhomogeneous|zero-dimensional|0-d(im)? |Kernel size|[Ee]xpected .{0,40}\dD "
     r"|must be a matrix|number of (dims|sizes|dimensions|subscripts)|too small|sum exactly"
-    r"|Expected size for|is ambiguous|converted to Scalar|expected sequence of length"
+    r"|Expected size for|is ambiguous|converted to Scalar|expected sequence of length|size mismatch"
 )
 _NO_ELEMENTS = re.compile(r"numel\(\) == 0|non-zero size|zero-size array|empty sequence|0 elements")
 
@@ -56,17 +56,16 @@ def refused_shapes(scene: Scene, operation: Operation) -> Report | None:
     facts = listing([f"{named(scene, each)} is {describe(each.value)}" for each in arrays], 3)
     cause = f"{code(operation.name.strip('_'))} refused its operands: {quoted(scene.message)}."
     cause = " ".join(filter(None, [cause, facts and f"Here {facts}.", gone_words(operation.gone)]))
-    fix = (
-        "Find why nothing is left, and skip the batch only if that is expected."
-        if is_empty
-        else WRONG_SIZE
-    )
-    operands = [*arrays, *operation.gone]
+    fix = "Find why nothing is left, and skip the batch only if that is expected."
     is_rank = re.search("Dimension out|too many indices|number of dim|0-d|zero-dim", scene.message)
-    aspect = "axes" if is_rank else "shape"
-    return (
-        conflict(scene, cause, fix, operands, sizes_in_message(scene), aspect) if operands else None
-    )
+    if not (operands := [*arrays, *operation.gone]):
+        return None
+    fix, aspect = fix if is_empty else WRONG_SIZE, "axes" if is_rank else "shape"
+    return conflict(scene, cause, fix, operands, sizes_in_message(scene), aspect)
+
+
+def _data_in(named: dict[str, Any]) -> dict[str, Any]:
+    return {name: held for name, held in named.items() if is_array(held) or is_tensordict(held)}
 
 
 def _is_own_test(scene: Scene) -> bool:
@@ -101,13 +100,8 @@ def failed_check(scene: Scene, raising: Frame) -> Report | None:
     tested = {
         node.id: scene.read(frame, node) for node in ast.walk(test) if isinstance(node, ast.Name)
     }
-    data = {role: held for role, held in tested.items() if is_array(held) or is_tensordict(held)}
-    # A test of sizes that were worked out earlier: the function's arguments are the suspects.
-    data = data or {
-        role: held
-        for role, held in frame.arguments.items()
-        if is_array(held) or is_tensordict(held)
-    }
+    # If it tests sizes that were worked out earlier, the function's arguments are the suspects.
+    data = _data_in(tested) or _data_in(frame.arguments)
     if not data:
         return None
     names = [name_of(scene, held, fallback=f"its {code(role)}") for role, held in data.items()]
@@ -130,6 +124,6 @@ def failed_check(scene: Scene, raising: Frame) -> Report | None:
     fix = "Check these against the layout in its documentation, and find where they part from it."
     if any(is_tensordict(held) and shape_of(held) == () for held in data.values()):
         fix = "Check the TensorDict's `batch_size`: with none, it has no axis of rows or of time."
-    key = next((name.key for name in names if name.key), None)
+    first = next((name.key for name in names if name.key), None)
     suspects = Suspects(tuple(data.values()), "dtype" if "dtype" in words_in(test) else "shape")
-    return Report(cause, fix, key, details=surroundings(scene, cause), suspects=suspects)
+    return Report(cause, fix, first, details=surroundings(scene, cause), suspects=suspects)

@@ -67,7 +67,7 @@ def key_difference(declared: Any, given: Any, entry: int | None = None) -> Repor
 
 def _declared_by(env: Any) -> dict[KeyPath, tuple[Any, str]]:
     """Each leaf spec of an env by its key, with the name of the spec that holds it."""
-    declared = {}
+    declared: dict[KeyPath, tuple[Any, str]] = {}
     for name, composite in torchrl.env_specs(env).items():
         declared |= {
             p: (s, name) for p, s in leaves_of(composite).items() if not is_a(s, "Composite")
