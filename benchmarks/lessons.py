@@ -4,6 +4,7 @@ Name lessons as arguments to run only those.
 """
 
 import ast
+import re
 import sys
 import threading
 import time
@@ -23,6 +24,13 @@ LIMIT = 2.5
 CAPSTONE_SECONDS = 60
 MOST_GIGABYTES = 1
 
+# A spawned worker imports torch again, whatever the lesson does, so that is part of the floor.
+_LOADER_WORKER = re.compile(r"DataLoader\(.*num_workers=[1-9]")
+_BARE_WORKER = (
+    "import torch; "
+    "list(torch.utils.data.DataLoader([0], num_workers=1, multiprocessing_context='spawn'))"
+)
+
 
 def imports_of(notebook: nbformat.NotebookNode) -> nbformat.NotebookNode:
     """The libraries only: loading tdtutor counts against the lesson."""
@@ -33,6 +41,8 @@ def imports_of(notebook: nbformat.NotebookNode) -> nbformat.NotebookNode:
         for node in ast.parse(TransformerManager().transform_cell(source)).body
         if isinstance(node, ast.Import | ast.ImportFrom) and "tdtutor" not in ast.unparse(node)
     ]
+    if any(_LOADER_WORKER.search(source) for source in cells):
+        lines.append(_BARE_WORKER)
     return nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("\n".join(lines))])
 
 
@@ -74,9 +84,9 @@ def main() -> int:
         with sampled_memory() as samples:
             rounds = [[seconds_to_run(one, course.folder) for one in pair] for _ in range(3)]
         bare, whole = map(min, zip(*rounds, strict=True))
-        if lesson.id == "capstone":
+        if lesson.id.endswith("capstone"):
             results.append(
-                meets(f"capstone ({whole / bare:.1f}×), seconds", whole, CAPSTONE_SECONDS)
+                meets(f"{lesson.id} ({whole / bare:.1f}×), seconds", whole, CAPSTONE_SECONDS)
             )
         else:
             results.append(
