@@ -1,6 +1,5 @@
 """Draft a lesson's notebook from an incident. The story is left to its author, at marked places."""
 
-import ast
 import re
 from collections.abc import Iterator
 from textwrap import indent
@@ -13,6 +12,7 @@ from tdtutor.authoring.generated import SYMPTOMS
 from tdtutor.authoring.incident import Incident
 from tdtutor.authoring.refreshing import RAISES
 from tdtutor.authoring.scripts import Statement, joined
+from tdtutor.authoring.trials import Run
 from tdtutor.authoring.unwritten import TODO
 from tdtutor.course.notebooks import PAUSE
 from tdtutor.pasted import explain
@@ -81,9 +81,9 @@ def _program(incident: Incident) -> Cells:
     reached = [each for each in statements if incident.is_silent or each.node.lineno <= run.line]
     unreached = [each for each in statements[len(reached) :] if each in incident.pair.shared]
     yield _prose("## The program", f"{TODO} say what the code below is meant to do.")
-    yield from (new_code_cell(_quiet(group)) for group in _groups([*reached[:-1], *unreached]))
+    yield from (new_code_cell(_quiet(group, run)) for group in _groups([*reached[:-1], *unreached]))
     if incident.is_silent:
-        yield new_code_cell(_quiet(reached[-1:]))
+        yield new_code_cell(_quiet(reached[-1:], run))
         right = indent("\n".join(incident.trials.fixed.printed.splitlines()[-20:]), "    ")
         yield _prose("Nothing raised, but that is wrong. Once repaired, it prints:", right)
         return
@@ -171,13 +171,7 @@ def _groups(statements: list[Statement]) -> list[list[Statement]]:
     return groups
 
 
-def _quiet(statements: list[Statement]) -> str:
+def _quiet(statements: list[Statement], run: Run) -> str:
     """A cell would display its last value, which a script does not, and it may hold an address."""
-    text = joined(statements)
-    last = ast.parse(text).body[-1]
-    if not isinstance(last, ast.Expr) or statements[-1].code.startswith("print("):
-        return text
-    lines = text.encode().split(b"\n")
-    at, column = (last.end_lineno or 0) - 1, last.end_col_offset
-    lines[at] = lines[at][:column] + b";" + lines[at][column:].removeprefix(b";")
-    return b"\n".join(lines).decode()
+    *first, last = statements
+    return joined([*first, last.led_by("_ =") if last.node.lineno in run.valued else last])

@@ -180,7 +180,7 @@ class Incident:
         declared = {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
         lines = [f"global {', '.join(sorted(declared))}"] * bool(declared)
         if self._results == [LAST_VALUE]:
-            lines.append(joined([*statements[:-1], statements[-1].returned()], gap=1))
+            lines.append(joined([*statements[:-1], statements[-1].led_by("return")], gap=1))
         else:
             entries = ", ".join(f'"{name}": {name}' for name in self._results)
             lines.append(joined(statements, gap=1) or "pass")

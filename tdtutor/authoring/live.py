@@ -108,7 +108,7 @@ class _Observer:
 
 def _call(kernel: Any, module: str, call: str) -> None:
     """Call a function of this package in the kernel, leaving no name among the lesson's."""
-    code = f"__import__('importlib').import_module('tdtutor.authoring.{module}').{call};"
+    code = f"__import__('importlib').import_module('tdtutor.authoring.{module}').{call}"
     if kernel is not None and kernel.is_alive():
         with contextlib.suppress(Empty):
             kernel.await_reply(kernel.execute_cell_input(code, False), CELL_TIMEOUT)

@@ -43,11 +43,13 @@ class Statement:
         lines[definition.lineno - 1] = f"{keyword} {name}{rest}"
         return "\n".join(lines)
 
-    def returned(self) -> "Statement":
-        """An expression, as the `return` of a function."""
+    def led_by(self, words: str) -> "Statement":
+        """With words such as `return` in front, below its comments."""
         lines = self.text.split("\n")
         at = ast.parse(self.text).body[0].lineno - 1
-        return replace(self, text="\n".join([*lines[:at], f"return {lines[at]}", *lines[at + 1 :]]))
+        return replace(
+            self, text="\n".join([*lines[:at], f"{words} {lines[at]}", *lines[at + 1 :]])
+        )
 
 
 @dataclass(frozen=True)

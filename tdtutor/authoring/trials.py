@@ -32,6 +32,7 @@ _SELF_CONTAINED = (
 class Run:
     printed: str
     warned: bool
+    valued: list[int]  # the top-level lines whose value a notebook would display
     error: str = ""  # its type
     message: str = ""
     line: int = 0  # of the top-level statement that raised
@@ -136,9 +137,12 @@ def _run(script: Script) -> tuple[Run, dict[str, Any]]:
     from tdtutor.checks.seeding import seeded
 
     body = [statement.node for statement in script.statements]
-    if body and isinstance(body[-1], ast.Expr):
-        kept = ast.Assign([ast.Name(LAST_VALUE, ast.Store())], body[-1].value)
-        body[-1] = ast.fix_missing_locations(ast.copy_location(kept, body[-1]))
+    kept = {}
+    for at, node in enumerate(body):
+        if isinstance(node, ast.Expr):
+            kept[node.lineno] = LAST_VALUE if node is body[-1] else f"__line_{node.lineno}"
+            keeping = ast.Assign([ast.Name(kept[node.lineno], ast.Store())], node.value)
+            body[at] = ast.fix_missing_locations(ast.copy_location(keeping, node))
     module = sys.modules["__main__"] = ModuleType("__main__")
     failure: dict[str, Any] = {}
     with (
@@ -163,7 +167,8 @@ def _run(script: Script) -> tuple[Run, dict[str, Any]]:
     losses = [call.args[0] for call in backward.call_args_list if call.args]
     is_plain = losses and all(isinstance(loss, torch.Tensor) for loss in losses)
     variables = vars(module) | {_LOSSES: losses if is_plain else None}
-    return Run(printed.getvalue(), bool(warned), **failure), variables
+    valued = [line for line, name in kept.items() if variables.get(name) is not None]
+    return Run(printed.getvalue(), bool(warned), valued, **failure), variables
 
 
 def _is_result(name: str, first: Any, second: Any) -> bool:

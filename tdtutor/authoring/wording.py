@@ -16,7 +16,7 @@ from tdtutor.render.view import View
 
 # These read the text that every release has stored. They may grow, but must not drop a form.
 _STATUS = {"✓": "ok", "⚠": "wrong", "✗": "error"}
-_STATE = re.compile(r"^  ([✓⚠✗]) \w+(?: at (.*))?((?:\n(?:      .*)?$)*)", re.MULTILINE)
+_STATE = re.compile(r"^  ([✓⚠✗]) \w+(?: at (.*))?$((?:\n(?:      .*)?$)*)", re.MULTILINE)
 _OUR_LINES = re.compile(
     r"^(?:in \S+: |at: |printed:$|\(draws a figure\)$|diagnose: )", re.MULTILINE
 )
@@ -129,6 +129,8 @@ def _stored_states(text: str, variants: set[str]) -> dict[tuple[str, str], tuple
     """Each state's status and the lines under it, by its variant and its knobs."""
     states: dict[tuple[str, str], tuple[str, str]] = {}
     for block in re.split(r"\n\n(?=\S)", text):
+        if block.startswith(" "):  # the map
+            continue
         title = block.partition("\n")[0]
         variant = title if title in variants else title.partition(", against ")[0]
         for sign, settings, lines in _STATE.findall(block):

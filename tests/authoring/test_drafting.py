@@ -24,6 +24,7 @@ def row_totals(table):
 
 if __name__ == "__main__":
     table = torch.rand(5, WIDTH)
+    torch.manual_seed(0)  # Its value holds an address.
     row_totals(table)
 """
 

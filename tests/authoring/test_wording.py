@@ -51,6 +51,12 @@ def test_a_changed_state_is_named(changes, was, now):
     assert len(subjects) == 2 and "second at rows=2" in subjects[1]
 
 
+@pytest.mark.parametrize("variants", [{"only": 1}, {"one": 1, "other": 2}])
+def test_a_comparison_with_no_knobs(changes, variants):
+    assert changes(repr(compare(abs, variants)), compare(abs, variants)) == []
+    assert changes(repr(compare(refuse, variants)), compare(abs, variants)) == list(variants)
+
+
 def test_a_state_that_is_new_or_gone(changes):
     stored = repr(comparison(abs))
     assert len(changes(stored, comparison(abs, rows=[1, 3]))) == 4
