@@ -76,6 +76,7 @@ export class Lesson {
     this.draw();
     if (this.bar.isHidden) return;
     const request = { path: this.panel.context.path, bookmark: this.stored };
+    this.course.status.bookmarks[request.path] = this.stored; // it may reopen before the next poll
     this.saving = this.saving.then(() => this.course.post("bookmark", request)).catch(console.warn);
   }
 

@@ -116,7 +116,7 @@ def _last_line(printed: str) -> str:
 class _Handler(APIHandler):
     auth_resource = "contents"
 
-    def initialize(self, action: Callable[..., Json]) -> None:  # type: ignore[override]
+    def initialize(self, action: Callable[..., Json]) -> None:
         self._action = action
 
     async def _reply(self, *arguments: Json) -> None:
