@@ -66,13 +66,14 @@ def check(answer):
         ("a single frame", 1, with_pose, 1),
     ]:
         honest = Camera(*(new_frame() for _ in range(count)))  # reuses nothing
-        expected = torch.stack([TensorDict(honest.read()) for _ in range(count)])
+        reads = [honest.read() for _ in range(count)]
+        expected = torch.stack([TensorDict(frame) for frame in reads])
         camera = Camera(*(new_frame() for _ in range(buffers)))
-        with case(label):
+        with case(label, reads=reads):
             recording = answer(camera, count)
             assert camera.reads == count, f"It made {camera.reads} reads, and not {count}."
             same(recording, expected, "recording")
-        with case(f"{label}, looked at again after a second recording"):
+        with case(f"{label}, looked at again after a second recording", reads=reads):
             answer(camera, count)
             same(recording, expected, "recording")
 

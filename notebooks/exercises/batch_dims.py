@@ -25,8 +25,8 @@ SOLUTION = pack
 
 
 def check(answer):
-    sizes = [(2, 5, 3, 7), (2, 3, 3, 7), (1, 5, 3, 7), (4, 6, 1, 2), (1, 1, 1, 1), (3, 3, 3, 3)]
-    sizes += [(7, 12, 9, 1)]
+    sizes = [(2, 4, 3, 1), (2, 3, 3, 1), (2, 5, 3, 7), (2, 3, 3, 7), (1, 5, 3, 7), (4, 6, 1, 2)]
+    sizes += [(1, 1, 1, 1), (3, 3, 3, 3), (7, 12, 9, 1)]
     for prompts, prompt_length, replies, reply_length in sizes:
         prompt = torch.randint(50, (prompts, prompt_length))
         tokens = torch.randint(50, (prompts, replies, reply_length))

@@ -3,6 +3,7 @@ from tensordict import TensorDict
 from tensordict.nn import NormalParamExtractor, TensorDictModule
 from torchrl.modules import IndependentNormal, ProbabilisticActor, ValueOperator
 
+from tdtutor import watch
 from tdtutor.checking import WrongAnswer, case, same, unchanged
 
 HINTS = [
@@ -68,12 +69,16 @@ def by_hand(minibatch, actor, critic):
 
 
 def check(answer):
-    for rows in (1, 3, 7, 2):
+    for rows in (1, 2, 3, 7):
         actor, critic = networks()
         minibatch = example(rows, actor, critic)
         wanted = by_hand(minibatch, actor, critic)
-        with case(f"a minibatch of {rows} row{'s' * (rows > 1)}"):
-            with unchanged(**minibatch.select("action_log_prob", "advantage", "value_target")):
+        ratio, advantage, value, target = terms(minibatch.clone(), actor, critic)
+        label = f"a minibatch of {rows} row{'s' * (rows > 1)}, which works out to these terms"
+        with case(label, ratio=ratio, advantage=advantage, error=value - target):
+            stored = minibatch.select("action_log_prob", "advantage", "value_target")
+            # A watch of its own keeps the finding back, since that would name the line to mend.
+            with unchanged(**stored), watch():
                 loss = answer(minibatch, actor, critic)
             same(loss, wanted, "loss", tolerance=1e-4)
             if not loss.requires_grad:

@@ -1,5 +1,3 @@
-from contextlib import contextmanager
-
 import torch
 from tensordict import TensorDict
 from tensordict.nn import TensorDictModule, TensorDictSequential
@@ -13,7 +11,7 @@ from tdtutor.checking import WrongAnswer, case, same
 
 HINTS = [
     "The first input passes and a later one does not. Set the sizes in the cell below to those "
-    "that failed, run it, and call `diagnose()`.",
+    "that failed, run it, and call `diagnose()`. Follow its path back from the crash.",
     "Write down the shape of `advantage` after each line, once for 3 robots and once for 1.",
     "`squeeze()` drops every axis of size 1, the robots' or the steps' included. Name the one "
     "axis that you mean, or leave all three in place.",
@@ -72,25 +70,28 @@ class Drifting(EnvBase):
         pass
 
 
-@contextmanager
-def undiagnosed():
+def undiagnosed(answer, *arguments):
     """Report the planted crash by its message alone: a diagnosis would name the line to mend."""
     try:
-        yield
+        yield from answer(*arguments)
     except IndexError as error:
-        raise WrongAnswer(f"It raises `IndexError: {error}`.") from None
+        message = f"It raises `IndexError: {error}`."
+    else:
+        return
+    raise WrongAnswer(message)  # out here, it carries no trace of the first error
 
 
 def check(answer):
     for robots, steps in [(3, 5), (1, 5), (4, 1), (1, 1), (3, 3)]:
         push, value = torch.nn.Linear(2, 2), torch.nn.Linear(2, 1)
+        critic = ValueOperator(value)
         actor = TensorDictSequential(
             TensorDictModule(push, ["observation"], ["action"]),
             TensorDictModule(lambda action: action.sum(-1), ["action"], ["action_log_prob"]),
         )
-        with case(f"robots={robots}, steps={steps}, rounds=3"), undiagnosed():
+        with case(f"robots={robots}, steps={steps}, rounds=3"):
             batches, wanted = [], []
-            for batch in answer(Drifting(robots), actor, ValueOperator(value), steps, 3):
+            for batch in undiagnosed(answer, Drifting(robots), actor, critic, steps, 3):
                 if len(batches) == 3:
                     raise WrongAnswer("It yields more than 3 batches.")
                 if batch.batch_size != (robots, steps):

@@ -53,9 +53,15 @@ def check(answer):
     for robots, horizon in [(1, 3), (3, 4), (5, 1), (2, 2)]:
         env, starts = answer(robots, horizon), []
         for episode in (1, 2):
-            with case(f"episode {episode} of Docking(robots={robots}, horizon={horizon})"):
+            label = f"episode {episode} of Docking(robots={robots}, horizon={horizon})"
+            with case(f"the reset for {label}"):
                 check_specs(env, robots)
-                starts.append(check_episode(env, robots, horizon))
+                now = env.reset()
+                same(torch.zeros_like(now["observation"]), torch.zeros(robots, 2), "observation")
+            starts.append(now["observation"].clone())
+            actions = torch.linspace(-2, 3, horizon * robots * 2).reshape(horizon, robots, 2)
+            with case(label, start=starts[-1], actions=actions):
+                check_episode(env, now, actions)
         with case(f"the starts of two episodes of Docking(robots={robots}, horizon={horizon})"):
             starts = torch.cat(starts)
             if starts.abs().max() > 1 or len(starts.unique(dim=0)) < len(starts):
@@ -72,11 +78,9 @@ def check_specs(env, robots):
     same(env.reward_spec.zero(), torch.zeros(robots, 1), "reward_spec")
 
 
-def check_episode(env, robots, horizon):
+def check_episode(env, now, actions):
     """Play by hand, and read the record only once the episode is over, as training does."""
-    actions = torch.linspace(-2, 3, horizon * robots * 2).reshape(horizon, robots, 2)
-    now = env.reset()
-    same(torch.zeros_like(now["observation"]), torch.zeros(robots, 2), "observation")
+    horizon, robots, _ = actions.shape
     path, record = [now["observation"].clone()], [now.copy()]
     for action in actions:
         path.append(path[-1] + 0.2 * action.clamp(-1, 1))
@@ -93,7 +97,6 @@ def check_episode(env, robots, horizon):
     for step in [*range(1, horizon + 1), 0]:
         name = f"observation after step {step}" if step else "observation at the start"
         same(record[step]["observation"], path[step], name)
-    return path[0]
 
 
 class CopyInStepOnly(Docking):

@@ -42,7 +42,7 @@ def numbered(robots, steps):
 
 
 def check(answer):
-    small = [(3, 4, 6), (3, 5, 4), (1, 7, 3), (5, 1, 2), (2, 3, 8), (1, 1, 1)]
+    small = [(2, 2, 2), (3, 4, 6), (3, 5, 4), (1, 7, 3), (5, 1, 2), (2, 3, 8), (1, 1, 1)]
     for robots, steps, size in [*small, (101, 103, 4000)]:
         batch, count = numbered(robots, steps), robots * steps
         frames = batch.reshape(-1).clone()

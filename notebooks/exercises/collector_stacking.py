@@ -4,15 +4,26 @@ from torchrl.collectors import Collector
 from torchrl.data import Composite, Unbounded
 from torchrl.envs import EnvBase
 
-from tdtutor.checking import case, same, unchanged
+from tdtutor.checking import case, hints, same, unchanged
 
 HINTS = [
-    "Compare the failing entry with the length of the day. Is it near the end of a day, or at the "
-    "start of the next? Mend one cause, and the message moves to the other.",
-    "A slice that runs past the end of a tensor comes back short. And what shape does `stored` "
-    "have on the second morning?",
-    "Add `horizon` zeros to the end of `sun` before you slice it, and set `stored` to "
-    "`torch.zeros([])` in `_reset`.",
+    "Only the forecast and the store are at fault. Is everything else as the starter had it?",
+    "Keep the specs, the reward and `done` as they were, and do not write into `sun`.",
+]
+
+FORECAST_HINTS = [
+    "Work out the forecast by hand for each of the day's last hours. What does the table ask for?",
+    "A slice that runs past the end of a tensor comes back short. The missing hours must be "
+    "zeros, after the real ones.",
+    "Add `horizon` zeros to the end of `sun`, with `torch.cat`, before you slice it.",
+]
+
+STORED_HINTS = [
+    "Follow `self.stored` through the end of one day and into the next. What are its shape and "
+    "value in each observation?",
+    "The last step must report the day's total, and every morning must start from a 0 of shape "
+    "`[]`, even if the day before was cut short.",
+    "Set `self.stored = torch.zeros([])` in `_reset`, and do not clear it in `_step`.",
 ]
 
 DEBRIEF = (
@@ -60,29 +71,50 @@ def _collect(env, frames):
 
 
 def check(answer):
-    keys = ["forecast", "stored", ("next", "forecast"), ("next", "stored")]
-    keys += [("next", "reward"), ("next", "done"), ("next", "terminated")]
     for hours, horizon in [(8, 3), (5, 1), (4, 4), (2, 11), (1, 2)]:
-        sun, frames = torch.randperm(hours) + 1.5, 2 * hours + 2
+        sun = torch.randperm(hours) + 1.5
         sun[2::4] = 0  # dark hours, which look like padding
         right = Solar(sun.clone(), horizon)
-        expected = _collect(right, frames)
-        label = f"days of {hours} hours with a horizon of {horizon}"
-        with case(f"{frames} frames from {label}", sun=sun), unchanged(sun=sun):
+        expected = _collect(right, 2 * hours + 2)
+        label = f"{hours} hours, with a horizon of {horizon}"
+        # One day first: a crash there is the forecast's, and a later one is the store's.
+        with case(f"one day of {label}", sun=sun), unchanged(sun=sun):
             env = answer(sun, horizon)
-            for key in ("forecast", "stored"):
-                declared = env.observation_spec[key].zero()
-                same(declared, right.observation_spec[key].zero(), f"observation_spec[{key!r}]")
-            for spec in ("action_spec", "reward_spec"):
-                same(getattr(env, spec).zero(), getattr(right, spec).zero(), spec)
-            batch = _collect(env, frames)
-            for key in keys:
-                same(batch[key], expected[key], f"batch[{key!r}]")
-        with case(f"a reset after one step, on {label}", sun=sun):
+            _check_specs(env, right)
+            with hints(*FORECAST_HINTS):
+                batch = _collect(env, hours)
+            _check_frames(batch, expected[:hours])
+        with case(f"{len(expected)} frames from days of {label}", sun=sun), unchanged(sun=sun):
+            env = answer(sun, horizon)
+            with hints(*STORED_HINTS):
+                batch = _collect(env, len(expected))
+            _check_frames(batch, expected)
+        with case(f"a reset after one step, on a day of {label}", sun=sun):
             env.rollout(1)
             morning = env.reset()
-            for key in ("forecast", "stored"):
-                same(morning[key], expected[0][key], f"env.reset()[{key!r}]")
+            for key, fitting in [("forecast", FORECAST_HINTS), ("stored", STORED_HINTS)]:
+                with hints(*fitting):
+                    same(morning[key], expected[0][key], f"env.reset()[{key!r}]")
+
+
+def _check_specs(env, right):
+    for key in ("forecast", "stored"):
+        declared = env.observation_spec[key].zero()
+        same(declared, right.observation_spec[key].zero(), f"observation_spec[{key!r}]")
+    for spec in ("action_spec", "reward_spec"):
+        same(getattr(env, spec).zero(), getattr(right, spec).zero(), spec)
+
+
+def _check_frames(batch, expected):
+    for keys, fitting in [
+        ([("next", "done"), ("next", "terminated")], HINTS),
+        (["forecast", ("next", "forecast")], FORECAST_HINTS),
+        (["stored", ("next", "stored")], STORED_HINTS),
+        ([("next", "reward")], HINTS),
+    ]:
+        with hints(*fitting):
+            for key in keys:
+                same(batch[key], expected[key], f"batch[{key!r}]")
 
 
 class ShortForecast(Solar):

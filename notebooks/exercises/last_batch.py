@@ -6,7 +6,7 @@ from tdtutor.checking import WrongAnswer, case, same
 HINTS = [
     "Two lines assume that every batch is full. Only one of them raises an error.",
     "`len(images)` is the number of rows that really arrived.",
-    "The mean of the batches' means gives a batch of 2 the same say as a batch of 8. "
+    "The mean of the batches' means gives a short batch the same say as a full one. "
     "Count the hits and the rows, and divide once at the end.",
 ]
 
@@ -39,6 +39,8 @@ class Classifier(torch.nn.Linear):
 
 def check(answer):
     for count, batch_size, height, width, miss_every in [
+        (4, 2, 1, 3, 3),
+        (3, 2, 1, 3, 3),
         (16, 8, 3, 5, 3),
         (21, 8, 3, 5, 3),
         (21, 8, 3, 5, 7),
@@ -53,7 +55,8 @@ def check(answer):
         error = ~is_hit * torch.randint(1, 6, (count,))
         labels = (model(images.flatten(1)).argmax(-1) + error) % 6
         loader = DataLoader(TensorDataset(images, labels), batch_size=batch_size)
-        with case(f"{count} samples in batches of {batch_size}", images=images, labels=labels):
+        label = f"{count} images of {height} by {width}, in batches of {batch_size}"
+        with case(label, labels=labels, predicted=(labels - error) % 6):
             same(answer(model, loader), int(is_hit.sum()) / count, "accuracy")
 
 

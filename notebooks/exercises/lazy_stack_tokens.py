@@ -1,13 +1,33 @@
 import torch
 from tensordict import LazyStackedTensorDict, TensorDict, lazy_stack
 
-from tdtutor.checking import WrongAnswer, case, same
+from tdtutor.checking import WrongAnswer, case, hints, same
 
 HINTS = [
-    "Padding makes a short clip longer, and its zeros count towards the mean. Avoid it.",
+    "Centre this clip by hand. Only its own samples count: padding would make it longer, and "
+    "would change its mean.",
     "`batch.get(key, as_list=True)` gives the clips as they are, whichever level is lazy.",
-    "Centre each clip in a list comprehension, and store `torch.nested.as_nested_tensor(...)` of "
-    "that list. Use `clip - clip.mean()`, since `-=` would change the audio.",
+    "Centre each clip in a list comprehension, with `clip - clip.mean()`, and store "
+    "`torch.nested.as_nested_tensor(...)` of that list.",
+]
+
+CRASH_HINTS = [
+    "Clips of different lengths cannot be one rectangular tensor, when you read them or when you "
+    "store them. Which of your lines asks for one?",
+    "Read with `batch.get(key, as_list=True)`, whatever the type of the root. Store "
+    "`torch.nested.as_nested_tensor(...)` of the centred clips.",
+]
+
+STORING_HINTS = [
+    "Look at `show(batch)` after your write. Is `centred` there, and is it tensor data?",
+    "A list of unequal tensors is kept as Python objects, and a new key on a row of a plain root "
+    "never reaches the batch.",
+    'Set `batch["centred"]` once, to `torch.nested.as_nested_tensor(...)` of the centred clips.',
+]
+
+AUDIO_HINTS = [
+    "The clips that `get` gives are the batch's own tensors, and not copies.",
+    "`-=` and `sub_` write into the audio. `clip - clip.mean()` makes a new tensor.",
 ]
 
 DEBRIEF = (
@@ -35,15 +55,17 @@ def batch_of(clips, root):
 
 
 def check(answer):
-    for lengths in [(4, 4, 4), (3, 5), (6, 1, 4, 2), (5,), (2, 2), (3, 40)]:
+    for lengths in [(2, 2), (2, 3), (4, 4, 4), (3, 5), (6, 1, 4, 2), (5,), (3, 40)]:
         dtype = torch.float64 if 40 in lengths else torch.float32
         for root in ("plain", "lazy"):
             clips = [torch.randint(1, 9, (length,), dtype=dtype) / 4 for length in lengths]
             clips[0][-1] = 0  # silence, which looks like padding
             clips[-1][0] = -1  # and so does this
             batch = batch_of(clips, root)
-            with case(f"clips of lengths {list(lengths)}, under a {root} root", batch=batch):
-                check_result(answer(batch), clips)
+            with case(f"clips of lengths {list(lengths)}, under a {root} root", clips=clips):
+                with hints(*CRASH_HINTS):
+                    result = answer(batch)
+                check_result(result, clips)
 
 
 def check_result(result, clips):
@@ -52,13 +74,19 @@ def check_result(result, clips):
     same(list(result.batch_size), [len(clips)], "batch.batch_size")
     for index, clip in enumerate(clips):
         row = result[index]
-        for key in ("centred", ("audio", "samples"), "speaker"):
+        with hints(*STORING_HINTS):
+            if (centred := row.get("centred", None)) is None:
+                raise WrongAnswer(f"`batch[{index}]` lacks the key 'centred'.")
+            if not isinstance(centred, torch.Tensor):
+                raise WrongAnswer(f'`batch[{index}]["centred"]` is not stored as tensor data.')
+        for key in (("audio", "samples"), "speaker"):
             if row.get(key, None) is None:
                 raise WrongAnswer(f"`batch[{index}]` lacks the key {key!r}.")
-        same(row.get("centred"), clip - clip.mean(), f'batch[{index}]["centred"]')
+        same(centred, clip - clip.mean(), f'batch[{index}]["centred"]')
         same(row["speaker"], torch.tensor(index), f'batch[{index}]["speaker"]')
         try:
-            same(row["audio", "samples"], clip, f'batch[{index}]["audio", "samples"]')
+            with hints(*AUDIO_HINTS):
+                same(row["audio", "samples"], clip, f'batch[{index}]["audio", "samples"]')
         except WrongAnswer as change:
             raise WrongAnswer(f"Your code changed the audio. {change}") from None
 

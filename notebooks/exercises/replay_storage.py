@@ -61,7 +61,7 @@ def check(answer):
             "crashed": torch.tensor([report.get("crashed", False) for report in kept]),
         }
         buffer = ReplayBuffer(storage=LazyTensorStorage(rows))
-        with case(label), unchanged(reports=reports):
+        with case(label, reports=reports), unchanged(reports=reports):
             for report in reports:
                 answer(buffer, report)
             assert len(buffer) == len(kept), f"`len(buffer)` is {len(buffer)}, not {len(kept)}."

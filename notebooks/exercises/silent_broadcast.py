@@ -2,14 +2,23 @@ import statistics
 
 import torch
 
-from tdtutor.checking import case, same, unchanged
+from tdtutor.checking import case, hints, same, unchanged
 
 HINTS = [
     "Shapes line up from the right. Which axis of `[shops, days]` does `price` meet?",
-    "`price.unsqueeze(-1)` is `[shops, 1]`, and stretches over the days. "
-    "Now think of a single day: what does `squeeze()` leave of `[shops, 1, 1]`?",
-    "Use `squeeze(-1)`. And `std` over one day is NaN, so return `torch.zeros_like(price)` "
-    "as the spread in that case.",
+    "`price` is `[shops]`, which is read as a row. Each shop needs its own price on every day.",
+    "`price.unsqueeze(-1)` is `[shops, 1]`, and stretches over the days.",
+]
+
+ONE_DAY_HINTS = [
+    "Write down each shape for a single day. What does `squeeze()` leave of `[shops, 1, 1]`?",
+    "Name the axis to drop, with `squeeze(-1)`.",
+]
+
+SPREAD_HINTS = [
+    "Work out the spread by hand for this case. What does `std` make of a single number?",
+    "Use `cost.std(-1)` as it is. With one day that is NaN, so return `torch.zeros_like(price)` "
+    "in that case.",
 ]
 
 DEBRIEF = (
@@ -28,24 +37,33 @@ def misses(forecast, sold, price):
 SOLUTION = misses
 
 
-def check(answer):
+def examples():
+    """How far off each forecast is, by shop and day, and each shop's price."""
+    yield [[1.0, 2.0], [-3.0, 4.0]], [1.0, 10.0]
     for shops, days in [(3, 3), (2, 5), (4, 2), (1, 4), (3, 1), (1, 1)]:
-        sold = 20.0 + torch.arange(shops * days).reshape(shops, days)
         off_by = [[(3 * s + d * d) % 7 - 2.5 for d in range(days)] for s in range(shops)]
         if shops == 4:
             off_by[-1] = [0.25] * days  # a spread of exactly 0
+        yield off_by, [2.0, 1.0, 4.0, 1.75][-shops:]
+
+
+def check(answer):
+    for off_by, prices in examples():
+        shops, days = len(off_by), len(off_by[0])
+        sold = 20.0 + torch.arange(shops * days).reshape(shops, days)
         forecast = (sold + torch.tensor(off_by)).unsqueeze(-1)
-        prices = [2.0, 1.0, 4.0, 1.75][-shops:]
         price = torch.tensor(prices)
         cost = [[abs(loaves) * prices[s] for loaves in row] for s, row in enumerate(off_by)]
         spread = [statistics.stdev(row) if days > 1 else 0.0 for row in cost]
         inputs = {"forecast": forecast, "sold": sold, "price": price}
         with case(f"shops = {shops}, days = {days}", **inputs), unchanged(**inputs):
-            result = answer(forecast, sold, price)
-            is_pair = isinstance(result, tuple | list) and len(result) == 2
-            assert is_pair, "Return two tensors: `cost, spread`."
-            same(result[0], torch.tensor(cost), "cost")
-            same(result[1], torch.tensor(spread), "spread")
+            with hints(*(ONE_DAY_HINTS if days == 1 else HINTS)):
+                result = answer(forecast, sold, price)
+                is_pair = isinstance(result, tuple | list) and len(result) == 2
+                assert is_pair, "Return two tensors: `cost, spread`."
+                same(result[0], torch.tensor(cost), "cost")
+            with hints(*SPREAD_HINTS):
+                same(result[1], torch.tensor(spread), "spread")
 
 
 def keep_the_bare_squeeze(forecast, sold, price):
