@@ -82,7 +82,7 @@ class Operation:
 
     @property
     def gone(self) -> list[Operand]:
-        return [each for each in self.everything if each.value is UNKNOWN and each.node]
+        return [each for each in self.everything if each.node and _has_gap(each.value)]
 
     def operand(self, position: int, *names: str) -> Operand:
         for name in names:
@@ -174,9 +174,12 @@ def _written(scene: Scene, frame: Frame, name: str, nodes: list[Any]) -> Operati
 
 def _operand(scene: Scene, frame: Frame, node: ast.AST) -> Operand:
     value, role = scene.read(frame, node), getattr(node, "attr", getattr(node, "id", ""))
-    is_partial = any(each is UNKNOWN for each in items_of(value, 100) or [value])
-    like = scene.reader.read(node, frame.scope, shapes=True) if is_partial else None
+    like = scene.reader.read(node, frame.scope, shapes=True) if _has_gap(value) else None
     return Operand(value, node if frame.is_user else None, role, like)
+
+
+def _has_gap(value: Any) -> bool:
+    return any(each is UNKNOWN for each in items_of(value, 100) or [value])
 
 
 def _called(scene: Scene, frame: Frame, call: ast.Call) -> Operation:

@@ -180,12 +180,12 @@ TABLE = torch.zeros(2, 2)
 def errors_with(value):
     errors = {}
     for mode in ("bare", "watched"):
-        for name, fail in FAILURES.items():
-            try:
-                with watch() if mode == "watched" else nullcontext():
+        with watch() if mode == "watched" else nullcontext():
+            for name, fail in FAILURES.items():
+                try:
                     fail(value)
-            except Exception as error:
-                errors[f"{name}, {mode}"] = error
+                except Exception as error:
+                    errors[f"{name}, {mode}"] = error
     return errors
 
 

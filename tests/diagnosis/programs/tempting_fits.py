@@ -121,3 +121,21 @@ def transposed_list_inside_a_loss():
 def advantages_of_one_robot():
     advantage = torch.rand(1, 5, 1).squeeze()
     torch.std_mean(advantage, dim=1, keepdim=True)
+
+
+@expects("operand/refused-shapes", "clips", "is gone", entry=2)
+def stack_of_temporaries():
+    clips = [torch.rand(length, 4) for length in (3, 3, 2)]
+    torch.stack([clip.mean(1) for clip in clips])
+
+
+@expects("operand/refused-shapes", "`action` is float32 [4]", entry=1)
+def cat_with_a_temporary():
+    seen, action = torch.rand(8, 3), torch.rand(4)
+    torch.cat([seen, action.unsqueeze(-1)], -1)
+
+
+@expects("operand/container", "`hidden`", "`(h, c)`")
+def lstm_given_half_its_state():
+    hidden = torch.zeros(1, 2, 4)
+    nn.LSTM(3, 4)(torch.rand(5, 2, 3), hidden)

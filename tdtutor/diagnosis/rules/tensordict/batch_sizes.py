@@ -161,8 +161,7 @@ def batch_axes(scene: Scene, use: BatchOperation) -> Report | None:
         fix = "Drop the mask's last axis with `.squeeze(-1)`."
     elif len(shared) > len(batch) and (not batch or "axis" in asked or "indexed" in asked):
         cause += f" Its leaves all start with {shape_text(shared)}, but that is not inferred."
-        fix = "Check which of those axes count rows, and declare them, as in "
-        fix += f"`batch_size={shape_text(shared[: len(batch) + 1])}`."
+        fix = "Check which of those axes count rows, and declare them all as its `batch_size`."
     if use.method == "iter":
         fix += " A loop gives rows; for the names, loop over `.keys()`."
     picture = layout_of(use.data) if is_small(use.data) else None

@@ -22,6 +22,10 @@ WRONG_SIZE = (
     "Check which of the sizes is wrong, and follow it back to the line that made it. Changing a "
     "shape here until it fits would hide that fault."
 )
+OUT_OF_RANGE = (
+    "Check where the index comes from, and whether the tensor is as long as it should be. "
+    "Clamping it would read the wrong element."
+)
 # Where an operand is gone, torch's message may still give the two sizes that clash.
 _CLASHES = re.compile(
     r"size of tensor a \((\d+)\) must match the size of tensor b \((\d+)\)"

@@ -15,6 +15,7 @@ from tdtutor.diagnosis.registry import Priority, rule
 from tdtutor.diagnosis.reports import Report
 from tdtutor.diagnosis.rules.torch.conflicts import (
     LOST_AXIS,
+    OUT_OF_RANGE,
     WRONG_SIZE,
     both_shapes,
     conflict,
@@ -27,10 +28,6 @@ from tdtutor.layout.values import numbers_of
 from tdtutor.render.plain import shape_text
 
 _GATHERS = ("gather", "scatter", "scatter_add", "index_select", "take_along_dim")
-_OUT_OF_RANGE = (
-    "Check where the index comes from, and whether the tensor is as long as it should be. "
-    "Clamping it would read the wrong element."
-)
 
 
 @rule("operand/index", Priority.SHAPE, at=operations_named(READ, WRITE))
@@ -50,7 +47,7 @@ def index(scene: Scene, operation: Operation) -> Report | None:
             parts = [Operand(each, given.node, "index") for each in given.value]
         parts = [parts[at] for at in found.parts]
         words = found.words.format(*(named(scene, part) for part in parts))
-        fix = LOST_AXIS if not parts else _OUT_OF_RANGE if "reaches" in words else WRONG_SIZE
+        fix = LOST_AXIS if not parts else OUT_OF_RANGE if "reaches" in words else WRONG_SIZE
         cause, aspect = f"{has_shape(scene, data)}, but {words}.", "shape" if parts else "axes"
         return conflict(
             scene, cause, fix, [data, *(p for p in parts if p.shape)], found.sizes, aspect
@@ -110,7 +107,7 @@ def lookup(scene: Scene, operation: Operation) -> Report | None:
         f"{named(scene, picks)} runs from {span[0]} to {span[1]}, but {has_shape(scene, data)}, "
     )
     return conflict(
-        scene, f"{cause}and `dim` is {axis.value}.", _OUT_OF_RANGE, [picks, data], aspect="values"
+        scene, f"{cause}and `dim` is {axis.value}.", OUT_OF_RANGE, [picks, data], aspect="values"
     )
 
 

@@ -28,7 +28,7 @@ from tdtutor.layout.walking import holds_arrays, leaves_of
 # Which dtypes a kernel takes is written nowhere that can be read, so its message decides.
 _ABOUT_DTYPE = re.compile(
     r"same dtype|[Ee]xpected .{0,60}dtype|Found dtype|dtypes m(ust|atch)"
-    r"|(in|out)put dtype|dtype mismatch"
+    r"|(in|out)put dtype|dtype mismatch|mixed dtype"
     r"|scalar ?type|not implemented for '|result type \w+ can't be cast|Input type \(|LongTensor"
     r"|must be long|index tensor of type|bool(ean)? (tensor|mask)|floating point|~ \(operator"
     r"|Cannot cast ufunc|must be of integer|does not match the type",
@@ -206,6 +206,13 @@ def wrong_container(scene: Scene, operation: Operation) -> Report | None:
             "Find where it is made, and build a `TensorDict` there.",
             [given],
             aspect="kind",
+        )
+    if is_layer and is_a(layer, "LSTM", "LSTMCell") and is_tensor(operation.operand(1).value):
+        state = operation.operand(1)
+        cause = f"The state of an {code(name)} is a pair `(h, c)`, but {named(scene, state)} is "
+        cause += "one tensor."
+        return conflict(
+            scene, cause, "Find where the cell state was left behind.", [state], aspect="kind"
         )
     if name[:1] == "." and operation.frame is scene.last and scene.raised("AttributeError"):
         is_key = name[1:] in children_of(given.value) and scene.last.is_user

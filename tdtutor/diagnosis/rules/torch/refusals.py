@@ -2,6 +2,7 @@
 
 import ast
 import re
+from dataclasses import replace
 from typing import Any
 
 from tdtutor.adapters.frames import Frame
@@ -13,6 +14,7 @@ from tdtutor.diagnosis.operations import Operation, operations
 from tdtutor.diagnosis.registry import Priority, rule
 from tdtutor.diagnosis.reports import Report
 from tdtutor.diagnosis.rules.torch.conflicts import (
+    OUT_OF_RANGE,
     WRONG_SIZE,
     conflict,
     gone_words,
@@ -30,7 +32,8 @@ _LAYOUT_WORDS = re.compile(
     r"shape|dim(s|ension)?$|^size$|numel|dtype|device|batch_size|is_floating"
 )
 _ABOUT_SHAPES = re.compile(
-    r"must match the|cannot be multiplied|invalid for input of size|(not|n't) (be )?broadcast"
+    r"must match|not compatible with input|cannot be multiplied|invalid for input of size"
+    r"|(not|n't) (be )?broadcast"
     r"|Dimension out of range|too many indices|out of bounds for|index out of range in self"
     r"|equal size|(same|equal) (number of )?(dim|shape)|shape mismatch|match the shape"
     r"|cannot reshape|inhomogeneous|zero-dimensional|0-d(im)? |Kernel size|[Ee]xpected .{0,40}\dD "
@@ -60,8 +63,13 @@ def refused_shapes(scene: Scene, operation: Operation) -> Report | None:
     is_rank = re.search("Dimension out|too many indices|number of dim|0-d|zero-dim", scene.message)
     if not (operands := [*arrays, *operation.gone]):
         return None
-    fix, aspect = fix if is_empty else WRONG_SIZE, "axes" if is_rank else "shape"
-    return conflict(scene, cause, fix, operands, sizes_in_message(scene), aspect)
+    if not is_empty:
+        fix = OUT_OF_RANGE if re.search("index .*out of", scene.message) else WRONG_SIZE
+    report = conflict(
+        scene, cause, fix, operands, sizes_in_message(scene), "axes" if is_rank else "shape"
+    )
+    entry = re.search(r"(?:0 and .* at entry|tensor number) (\d+)", scene.message)
+    return replace(report, entry=int(entry[1])) if entry else report
 
 
 def _data_in(named: dict[str, Any]) -> dict[str, Any]:
