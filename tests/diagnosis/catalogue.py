@@ -22,6 +22,7 @@ HERE = Path(__file__).parent
 sys.path.append(str(HERE.parent))
 
 import tensordict  # noqa: E402
+import torch  # noqa: E402
 from diagnosis.programs.common import error_of, expects, no_finding  # noqa: E402
 
 from tdtutor import diagnose, watch  # noqa: E402
@@ -88,6 +89,7 @@ class Outcome:
 
 @cache
 def outcome(name, watched=False):
+    torch.manual_seed(0)
     with warnings.catch_warnings(action="ignore"), tensordict.set_list_to_stack(True):
         with watch() if watched else nullcontext():
             error = error_of(PROGRAMS[name])
