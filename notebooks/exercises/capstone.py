@@ -3,8 +3,10 @@ from tensordict import TensorDict
 from tensordict.nn import NormalParamExtractor, TensorDictModule
 from torchrl.modules import IndependentNormal, ProbabilisticActor, ValueOperator
 
-from tdtutor import watch
 from tdtutor.checking import WrongAnswer, case, same, unchanged
+
+# A diagnosis under the check would name the line to mend, and finding it is the task.
+DIAGNOSE = False
 
 HINTS = [
     "It is right for one row and wrong for several. What can go wrong between rows, and still "
@@ -76,9 +78,7 @@ def check(answer):
         ratio, advantage, value, target = terms(minibatch.clone(), actor, critic)
         label = f"a minibatch of {rows} row{'s' * (rows > 1)}, which works out to these terms"
         with case(label, ratio=ratio, advantage=advantage, error=value - target):
-            stored = minibatch.select("action_log_prob", "advantage", "value_target")
-            # A watch of its own keeps the finding back, since that would name the line to mend.
-            with unchanged(**stored), watch():
+            with unchanged(**minibatch.select("action_log_prob", "advantage", "value_target")):
                 loss = answer(minibatch, actor, critic)
             same(loss, wanted, "loss", tolerance=1e-4)
             if not loss.requires_grad:

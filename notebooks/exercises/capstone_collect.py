@@ -9,6 +9,9 @@ from torchrl.objectives.value import GAE
 
 from tdtutor.checking import WrongAnswer, case, same
 
+# A diagnosis under the check would name the line to mend, and finding it is the task.
+DIAGNOSE = False
+
 HINTS = [
     "The first input passes and a later one does not. Set the sizes in the cell below to those "
     "that failed, run it, and call `diagnose()`. Follow its path back from the crash.",
@@ -70,28 +73,16 @@ class Drifting(EnvBase):
         pass
 
 
-def undiagnosed(answer, *arguments):
-    """Report the planted crash by its message alone: a diagnosis would name the line to mend."""
-    try:
-        yield from answer(*arguments)
-    except IndexError as error:
-        message = f"It raises `IndexError: {error}`."
-    else:
-        return
-    raise WrongAnswer(message)  # out here, it carries no trace of the first error
-
-
 def check(answer):
     for robots, steps in [(3, 5), (1, 5), (4, 1), (1, 1), (3, 3)]:
         push, value = torch.nn.Linear(2, 2), torch.nn.Linear(2, 1)
-        critic = ValueOperator(value)
         actor = TensorDictSequential(
             TensorDictModule(push, ["observation"], ["action"]),
             TensorDictModule(lambda action: action.sum(-1), ["action"], ["action_log_prob"]),
         )
         with case(f"robots={robots}, steps={steps}, rounds=3"):
             batches, wanted = [], []
-            for batch in undiagnosed(answer, Drifting(robots), actor, critic, steps, 3):
+            for batch in answer(Drifting(robots), actor, ValueOperator(value), steps, 3):
                 if len(batches) == 3:
                     raise WrongAnswer("It yields more than 3 batches.")
                 if batch.batch_size != (robots, steps):

@@ -25,6 +25,7 @@ class Definition:
     solution_source: str
     debrief: str
     wrong: tuple[Any, ...]
+    diagnoses: bool = True
 
 
 def load_definition(path: Path) -> Definition:
@@ -48,6 +49,7 @@ def load_definition(path: Path) -> Definition:
         solution_source=source_of(names["SOLUTION"]) or "",
         debrief=names["DEBRIEF"].strip(),
         wrong=tuple(names["WRONG"]),
+        diagnoses=bool(names.get("DIAGNOSE", True)),
     )
 
 
@@ -61,6 +63,8 @@ def grade(definition: Definition, answer: object) -> Grade:
         outcome = run(check, _failure)
     finally:
         current_trial.reset(token)
+    if not definition.diagnoses:
+        outcome = replace(outcome, finding=None)
     return Grade(outcome, trial.passed, trial.label, trial.inputs, trial.hints)
 
 

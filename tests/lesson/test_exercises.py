@@ -173,3 +173,15 @@ def test_displays_print_to_a_cp1252_stream(task):
     with redirect_stdout(stream):
         print(task.check(centre), task.check(task.reference), compare(abs, {"a": 1, "b": "x"}))
     assert all(word in stream.buffer.getvalue() for word in (b"Not started", b"Solved", b"x error"))
+
+
+def test_an_exercise_can_keep_the_diagnosis_back(task, workspace):
+    def answer(table):
+        return table - table.mean(1)
+
+    assert "diagnose:" in repr(task.check(answer))
+    path = workspace / "exercises" / "first.py"
+    path.write_text(path.read_text() + "DIAGNOSE = False\n")
+    verdict = repr(exercise("first").check(answer))
+    assert "RuntimeError" in verdict
+    assert "diagnose:" not in verdict
