@@ -177,7 +177,7 @@ def test_displays_print_to_a_cp1252_stream(task):
 
 def test_an_exercise_can_keep_the_diagnosis_back(task, workspace):
     def answer(table):
-        return table - table.mean(1)
+        return table - table.new_ones(7)
 
     assert "diagnose:" in repr(task.check(answer))
     path = workspace / "exercises" / "first.py"
