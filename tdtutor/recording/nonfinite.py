@@ -122,7 +122,7 @@ def graph_of(loss: Any) -> Iterator[tuple[Any, Any]]:
     losses = loss if type(loss) in (list, tuple) else [loss]
     roots = (each.grad_fn for each in losses if isinstance(each, Tensor))
     queue: list[tuple[Any, Any]] = [(root, None) for root in roots if root is not None]
-    seen = set()
+    seen: set[Any] = set()
     for node, consumer in queue:
         yield node, consumer
         for earlier, _ in node.next_functions:

@@ -24,7 +24,7 @@ Observer = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any], Any, S
 _shape_of = Tensor.shape.__get__  # type: ignore[attr-defined]
 _dtype_of = Tensor.dtype.__get__  # type: ignore[attr-defined]
 _needs_grad = Tensor.requires_grad.__get__  # type: ignore[attr-defined]
-_nodes_so_far = torch._C._autograd._get_sequence_nr  # type: ignore[attr-defined]
+_nodes_so_far = torch._C._autograd._get_sequence_nr
 _is_compiling = torch.compiler.is_dynamo_compiling
 _is_tracing = torch._C._is_tracing
 _has_storage = torch._C._has_storage
@@ -82,6 +82,7 @@ class Recorder(TorchFunctionMode):
         args: tuple[Any, ...] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
+        __tracebackhide__ = True  # for IPython and pytest
         if _is_compiling():
             return func(*args, **(kwargs or {}))
         if types and types not in self._tensor_types:

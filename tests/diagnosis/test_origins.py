@@ -243,7 +243,12 @@ def test_two_candidates_are_both_named():
 
 @pytest.mark.parametrize(
     "fail",
-    [lambda x: {}["size"], lambda x: int("shape"), lambda x: x.shap, lambda x: open("no/file")],
+    [
+        lambda x: {}["size"],
+        lambda x: int("shape"),
+        lambda x: x.shap,
+        lambda x: Path("no/file").read_text(),
+    ],
 )
 def test_an_error_that_is_not_about_the_data_gets_no_origin(fail):
     finding = first_finding(lambda: fail(torch.rand(4, 1) - torch.rand(4)))

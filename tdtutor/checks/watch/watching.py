@@ -130,9 +130,12 @@ class Watch(View):
 
 def _is_ordinary(tensor: Tensor) -> bool:
     """False for a ragged tensor, and where asking for a shape would run a subclass's code."""
-    kind = type(tensor)
-    own = kind.__mro__[: kind.__mro__.index(Tensor)]
-    return all(_READ.isdisjoint(vars(each)) for each in own) and not tensor.is_nested
+    for kind in type(tensor).__mro__:
+        if kind is Tensor:
+            break
+        if not _READ.isdisjoint(vars(kind)):
+            return False
+    return not tensor.is_nested
 
 
 def _has_compiled() -> bool:

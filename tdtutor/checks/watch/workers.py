@@ -3,6 +3,7 @@
 It leaves its findings in a private folder, where `diagnose` in the main process reads them.
 """
 
+import linecache
 import os
 import pickle
 import shutil
@@ -19,13 +20,14 @@ from typing import Any
 
 from tdtutor.diagnosis import diagnose
 from tdtutor.diagnosis.origins.leads import LIKELY, along, supplier_leads
+from tdtutor.diagnosis.origins.sources import line_of, statement_at
 from tdtutor.diagnosis.origins.workers import Report
 from tdtutor.recording.frames import is_user_code, steps_of, texts_of, user_line
 from tdtutor.recording.history import History, Supplier
 from tdtutor.recording.patches import Patch
 from tdtutor.recording.recorder import Recorder
 from tdtutor.recording.suppliers import methods_behind
-from tdtutor.records import Finding
+from tdtutor.records import Finding, SourceLine
 
 _KINDS = {
     "torch.utils.data._utils.worker._worker_loop": "loader",
@@ -34,6 +36,7 @@ _KINDS = {
     "torchrl.envs.batched_envs._run_worker_pipe_direct": "env",
     "torchrl.collectors._runner._main_async_collector": "env",
 }
+_BY_VALUE = "<dynamic-code>"  # cloudpickle's file name for the code of a class in a script
 _MOST_REPORTS = 4  # from one worker
 _start = BaseProcess.start
 
@@ -117,6 +120,8 @@ class _Worker:
             return
         self.count += 1
         with suppress(Exception):  # The worker's own error must still get through.
+            script = getattr(sys.modules["__main__"], "__file__", "")
+            linecache.cache[_BY_VALUE] = (0, None, linecache.getlines(script), _BY_VALUE)
             path = Path(f"{self.prefix}-{self.count}.part")
             path.write_bytes(pickle.dumps(_report_on(error, self.kind)))
             path.rename(path.with_suffix(".report"))
@@ -136,7 +141,9 @@ def _report_on(error: Exception, kind: str) -> Report:
         index = given.get("worker_id")
         where = f"In a `DataLoader` worker{_sample(first, frames, given)}."
     else:
-        index = next((given[name] for name in ("index", "pid", "idx") if name in given), None)
+        index = next(
+            (given[name] for name in ("index", "worker_idx", "idx") if name in given), None
+        )
         index = index if type(index) is int else None
         where = f"In the process of sub-env {index}." if index is not None else "In a worker."
         first = replace(first, entry=index)
@@ -145,7 +152,23 @@ def _report_on(error: Exception, kind: str) -> Report:
         if first.origin is None:
             first = along(first, supplier_leads(Supplier(methods), LIKELY))
     first = replace(first, cause=f"{where} {first.cause}", origin=first.origin or line)
+    first = replace(
+        first,
+        origin=first.origin and _in_script(first.origin),
+        line=first.line and _in_script(first.line),
+        trail=tuple(map(_in_script, first.trail)),
+    )
     return Report(kind, index, message[:100], (first, *others))
+
+
+def _in_script(line: SourceLine) -> SourceLine:
+    """Give a line its file back, if the script has a function of that name there."""
+    if line.file != _BY_VALUE:
+        return line
+    statement = statement_at(_BY_VALUE, line.number)
+    if statement is None or line_of(_BY_VALUE, statement).function != line.function:
+        return replace(line, text="")
+    return replace(line_of(sys.modules["__main__"].__file__ or "", statement), note=line.note)
 
 
 def _sample(finding: Finding, frames: list[Any], given: dict[str, Any]) -> str:

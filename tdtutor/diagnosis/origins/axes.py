@@ -70,3 +70,9 @@ def last_axis_birth(step: Step) -> Step:
     """The step that left a tensor with the last axis that it has."""
     last = step.shape[-1:]
     return path_while(step, lambda each: each.shape[-1:] == last and not each.is_parameter)[-1]
+
+
+def rank_birth(step: Step) -> Step:
+    """The step that left a tensor with as many axes as it has."""
+    rank = len(step.shape)
+    return path_while(step, lambda each: len(each.shape) == rank and not each.is_parameter)[-1]

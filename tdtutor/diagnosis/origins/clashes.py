@@ -198,8 +198,10 @@ def _entry_sides(crash: Crash, name: str) -> Iterator[Side]:
     if len(votes) < 2:
         yield from (Side(e, "rank", wanted=frozenset([len(e.shape) + 1])) for e in entries[:1])
         return
-    usual, odd = (next(e for e in entries if layout(e) == votes[at][0]) for at in (0, -1))
-    is_clear = votes[0][1] > votes[-1][1]
+    usual = next(entry for entry in entries if layout(entry) == votes[0][0])
+    named = crash.steps_in(list(crash.suspects.values[:1]))  # the entry that the finding is about
+    odd = next(e for e in [*named, *entries] if e in entries and layout(e) != layout(usual))
+    is_clear = votes[0][1] > votes[1][1]
     if not crash.call:
         odd, usual, is_clear = entries[0], entries[1], crash.suspects.is_ranked
     sides = list(_ranks(odd, usual)) if len(odd.shape) != len(usual.shape) else []

@@ -27,6 +27,7 @@ class Crash:
     ) -> None:
         self.rule, self.family = rule, rule.partition("/")[0]  # of the finding so far
         self.error, self.history, self.suspects = error, history, suspects
+        self._unseen: dict[int, Step] = {}
         self.chain = _causes_of(error)
         self.call: Call | None = next(filter(None, map(failed_call, self.chain)), None)
         # A cause's traceback starts at the frame that caught it, so together they are one stack.
@@ -113,7 +114,8 @@ class Crash:
         if step and (step.dtype, len(step.shape)) == (dtype, len(shape)) and step.shape != (0,):
             return step
         is_parameter = type(tensor).__name__ == "Parameter"
-        return Step(UNSEEN, self.site, shape, dtype, is_parameter=is_parameter)
+        unseen = Step(UNSEEN, self.site, shape, dtype, is_parameter=is_parameter)
+        return self._unseen.setdefault(id(tensor), unseen)
 
     @cached_property
     def successes(self) -> list[Step]:

@@ -11,6 +11,7 @@ from tdtutor.diagnosis.origins.axes import (
     data_parents,
     last_axis_birth,
     path_while,
+    rank_birth,
 )
 from tdtutor.diagnosis.origins.clashes import Side
 from tdtutor.diagnosis.origins.crash import Crash
@@ -104,7 +105,7 @@ class Weigher:
             if crash.call and crash.call.name in _ALONG_AN_AXIS:
                 fact = (
                     f"The size that `{crash.call.name}` needs is on another axis of "
-                    f"{list(misplaced.step.shape)}, and it was applied to axis {misplaced.axis}."
+                    f"{list(misplaced.step.shape)}."
                 )
                 yield Lead(line, STRONG * 0.95, fact, CHECK_AXIS, "axis/other-axis-fits")
         for side in sized:
@@ -263,7 +264,7 @@ class Weigher:
             weight *= 0.8 if step.name in RANDOM else 1
             yield lead_at(step, weight, fact)
             given = getattr(expression_at(step.site), "args", [None])[:1]
-            is_passed_on = step.name in ops.CONVERSIONS and self._varies(step)
+            is_passed_on = step.name in ops.CONVERSIONS and self._varies(step) is not None
             is_passed_on = is_passed_on and any(isinstance(each, ast.Name) for each in given)
             inputs = list(inputs_of(step.site, weight * (1.25 if is_passed_on else 0.8)))
             yield from inputs
@@ -286,10 +287,8 @@ class Weigher:
                 fact = f"At {{}}, a distribution gave {list(each.shape)}: one value for each entry."
                 yield lead_at(each, LIKELY * (1.2 if "log_prob" in each.site.text else 0.6), fact)
         while step and decay > 0.4:
+            step = rank_birth(step)
             rank = len(step.shape)
-            step = path_while(
-                step, lambda each, rank=rank: len(each.shape) == rank and not each.is_parameter
-            )[-1]  # type: ignore[misc]
             parent = next((each for each in data_parents(step) if not each.is_parameter), None)
             other = self._varies(step)
             fact = f"At {{}}, {action_of(step)}."

@@ -19,6 +19,7 @@ from tdtutor.records import Finding, SourceLine
 # Weights of evidence. Only their order and their ratios matter.
 PROVEN, STRONG, LIKELY, POSSIBLE, WEAK = 10.0, 8.0, 6.0, 4.0, 1.5
 _CLOSE = 0.78  # of the best weight: such a line is named as a second candidate
+_FAINT = 0.2  # and a line below this share is left out
 _LONGEST_TRAIL = 4
 
 
@@ -44,7 +45,9 @@ def where(line: SourceLine) -> str:
 
 
 def lead_at(step: Step, weight: float, fact: str = "", advice: str = "", rule: str = "") -> Lead:
-    return Lead(step.site.line(step.made), weight, fact, advice, rule)
+    # A library's inner shapes are not what the user's line made.
+    note = "" if step.library and not step.is_asked_for else step.made
+    return Lead(step.site.line(note), weight, fact, advice, rule)
 
 
 def ranked(leads: Iterable[Lead]) -> list[Lead]:
@@ -62,7 +65,8 @@ def rival_of(leads: list[Lead]) -> Lead | None:
 
 
 def along(finding: Finding, leads: Iterable[Lead]) -> Finding:
-    lines = [lead.line for lead in ranked(leads)]
+    best = ranked(leads)
+    lines = [lead.line for lead in best if lead.weight >= _FAINT * best[0].weight]
     if not lines:
         return finding
     return replace(finding, origin=lines[0], trail=tuple(lines[1 : 1 + _LONGEST_TRAIL]))

@@ -152,7 +152,8 @@ def _explained(finding: Finding, best: list[Lead], is_ours: bool) -> Finding:
     if not facts and is_ours:
         facts = [lead.sentence for lead in best[1:3] if lead.fact]
     # A rule's own words stand, where the record adds nothing to the line that it names.
-    if rival and (facts or is_ours or top.line != finding.line):
+    is_complete = finding.rule.startswith(("api/", "key/module-signature"))
+    if rival and not is_complete and (facts or is_ours or top.line != finding.line):
         places = f"{where(top.line)} or {where(rival.line)}"
         facts.append(f"The run does not single out one line: look at {places}.")
     finding = replace(finding, cause=" ".join([finding.cause, *facts]))
