@@ -69,6 +69,8 @@ def _spanning(tree: ast.AST, line: int) -> Iterator[Ancestry]:
     while pending:
         ancestry = pending.pop()
         first, _, last, _ = _span(ancestry[-1])
+        for decorator in getattr(ancestry[-1], "decorator_list", ())[:1]:
+            first = decorator.lineno
         if first is None or last is None or first <= line <= last:
             yield ancestry
             pending += [(*ancestry, child) for child in ast.iter_child_nodes(ancestry[-1])][::-1]

@@ -87,7 +87,12 @@ def _keyed_values(scene: Scene) -> list[tuple[KeyPath, Any]]:
                 if is_data and not is_a(held, "TensorDictParams"):
                     containers[id(held)] = held
     budget = Budget(MOST_SEARCHED)
-    return [pair for held in containers.values() for pair in walk(held, budget=budget)]
+    return [
+        (path, held)
+        for container in containers.values()
+        for path, held in walk(container, budget=budget)
+        if held is not container
+    ]
 
 
 def attributes_of(owner: object) -> dict[str, Any]:

@@ -67,14 +67,15 @@ def unlike_lengths(scene: Scene, _: Join) -> Report | None:
         replies["tokens"]
     """
     found = disagreement(scene)
-    advice = "If so, pad it and keep a mask, or keep the entries in a list or a `lazy_stack`."
+    advice = "If it is, pad it and keep a mask, or keep the entries in a list or a `lazy_stack`."
     if found and found.join.name == "lazy":
-        advice = "If so, read it with `get(key, as_list=True)`, `as_nested_tensor=True`, or "
+        advice = "If it is, read it with `get(key, as_list=True)`, `as_nested_tensor=True`, or "
         advice += "`as_padded_tensor=True` and a mask."
     elif found and found.join.name in PADS:
         advice = "Only one axis is padded: the first, or the one that tensordict's `pad_dim` names."
     elif _is_tokenizing(scene):
-        advice = "If so, it needs `padding=True` or, for labels, a collator that pads them, such "
+        advice = "If it is, it needs `padding=True` or, for labels, a collator that pads them, "
+        advice += "such "
         advice += "as `DataCollatorForSeq2Seq`."
     return _report(scene, "lengths", advice)
 
@@ -216,7 +217,7 @@ def _what_to_check(join: Join, mismatch: Mismatch, setting: str, place: str, is_
     odd, usual = _sizes(mismatch.actual), _sizes(mismatch.expected)
     if setting == "lengths":
         return (
-            f"Check whether its length is meant to vary; if not, find the code that made {place}."
+            f"Check whether its length is meant to vary. If not, find the code that made {place}."
         )
     if setting == "last" and len(odd) < len(usual):
         return (

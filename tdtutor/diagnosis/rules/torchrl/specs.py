@@ -45,9 +45,10 @@ def fault_report(fault: Fault, subject: str = "", entry: int | None = None) -> R
         fix = (
             f"Check what the policy writes against a random sample of {spec}, which shows the form."
         )
+    elif (actual, expected) == ("float64", "float32"):
+        fix = "Find where it becomes float64, as numpy's values do, and make it float32 there."
     elif aspect == "dtype":
-        fix = f"Find where it becomes {actual}, and make it {expected} there, unless the "
-        fix += "declaration is wrong."
+        fix = "Check which is right, the data or the declaration. A cast may lose the values."
     elif aspect == "values":
         fix = (
             "Find what gives those values. Clipping them, or widening the bounds, may hide a fault."
