@@ -130,12 +130,12 @@ def test_an_endless_loop_is_stopped_even_if_it_catches_exceptions():
 
 
 def sample():
-    """One drill of each kind; `tdtutor author check` proves them all."""
+    """One drill of each program; `tdtutor author check` proves them all."""
     drills = catalogue.course_drills(COURSE)[0]
     random.Random(0).shuffle(drills)
-    return {drill.bug.kind: drill for drill in drills}.values()
+    return {drill.program: drill for drill in drills}.values()
 
 
-@pytest.mark.parametrize("drill", sample(), ids=lambda drill: drill.bug.kind)
+@pytest.mark.parametrize("drill", sample(), ids=lambda drill: drill.program)
 def test_the_bug_changes_behaviour_and_its_repair_passes(drill):
     assert proving.disproof(drill) == ""
