@@ -31,7 +31,7 @@ OPEN_AND_CLOSE = """async ([path, marks]) => {
     while (!marks.every(mark => panel.node.querySelector(mark))) await frame();
     await frame();
     const seconds = (performance.now() - started) / 1000;
-    await new Promise(requestIdleCallback);
+    await new Promise(resolve => requestIdleCallback(resolve, { timeout: 2000 }));
     panel.dispose();
     return seconds;
 }"""
