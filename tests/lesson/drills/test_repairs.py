@@ -21,7 +21,8 @@ RIGHT = [
     (
         "dqn_warehouse",
         "copy.deepcopy(network)",
-        "nn.Sequential(nn.Linear(2, 24), nn.Tanh(), nn.Linear(24, 4))\n    target_network.load_state_dict(network.state_dict())",
+        "nn.Sequential(nn.Linear(2, 24), nn.Tanh(), nn.Linear(24, 4))\n"
+        "    target_network.load_state_dict(network.state_dict())",
     ),
     ("grpo_echo", "1e-5", "1e-8"),
     ("grpo_echo", "1e-5", "1e-4"),
