@@ -48,10 +48,10 @@ def test_a_wrong_answer_names_its_input_and_raises_nothing(task):
 def test_an_error_shows_the_learners_line_and_prints(task):
     def answer(table):
         print("debugging <b>")
-        return table - table.mean(1)
+        return table - table.new_ones(7)
 
     verdict = task.check(answer)
-    assert "in answer: return table - table.mean(1)" in repr(verdict)
+    assert "in answer: return table - table.new_ones(7)" in repr(verdict)
     assert "diagnose:" in repr(verdict)
     assert "debugging &lt;b&gt;" in verdict.html()
 
