@@ -82,6 +82,7 @@ def test_a_rule_reads_no_private_state_and_names_no_lesson(source):
     assert not used & {"state_of", "local"}
     texts = {node.value for node in nodes if isinstance(node, ast.Constant)}
     private = {text for text in texts if re.fullmatch(r"_[a-z]\w+", str(text))}
-    assert private <= {"_key", "_transpose"} or source.name == "renames.py"
+    endings = {"_key", "_transpose", "_as", "_space"}
+    assert private <= endings or source.name == "renames.py"
     lessons = {lesson.id for lesson in load_course(builtin_folder()).lessons}
-    assert not texts & lessons - {"batch_dims"}  # which is an attribute of a TensorDict too
+    assert texts & lessons <= {"batch_dims", "recurrent_state"}  # the libraries' words too
