@@ -28,6 +28,7 @@ _nodes_so_far = torch._C._autograd._get_sequence_nr
 _is_compiling = torch.compiler.is_dynamo_compiling
 _is_tracing = torch._C._is_tracing
 _has_storage = torch._C._has_storage
+_DROPPED = patches.DROPPED
 _Quiet = torch._C.DisableTorchFunction
 
 _PARAMETER_SOURCES = FACTORIES | COPIES | {"tensor"}
@@ -90,7 +91,7 @@ class Recorder(TorchFunctionMode):
             if not all(issubclass(kind, Tensor) for kind in types):
                 return NotImplemented
             self._tensor_types.add(types)
-        if id(func) in patches.DROPPED:
+        if id(func) in _DROPPED:
             kwargs = patches.with_dropped_keyword(func, kwargs)
         result = func(*args, **kwargs) if kwargs else func(*args)
         try:

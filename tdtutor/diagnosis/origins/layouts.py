@@ -111,7 +111,8 @@ class Weigher:
         for side in sized:
             is_join = bool(crash.call and crash.call.name in ops.JOINS)
             is_literal = has_numbers and all(each.size <= side.size for each in sized)
-            if self._is_batching(side) and (is_literal or (is_join and crash.is_direct)):
+            joins_rows = is_join and crash.is_direct and side.axis == 0
+            if self._is_batching(side) and (joins_rows or (is_literal and not is_join)):
                 fact = f"The {side.size} is a shorter batch, which {{}} does not allow for."
                 yield Lead(line, STRONG * 1.05, fact, "", "last-batch/fixed-size")
             elif is_join and crash.is_direct and fits_along(crash, side.axis):
