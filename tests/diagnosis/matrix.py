@@ -180,12 +180,12 @@ TABLE = torch.zeros(2, 2)
 def errors_with(value):
     errors = {}
     for mode in ("bare", "watched"):
-        with watch() if mode == "watched" else nullcontext():
-            for name, fail in FAILURES.items():
-                try:
+        for name, fail in FAILURES.items():
+            try:
+                with watch() if mode == "watched" else nullcontext():
                     fail(value)
-                except Exception as error:
-                    errors[f"{name}, {mode}"] = error
+            except Exception as error:
+                errors[f"{name}, {mode}"] = error
     return errors
 
 
