@@ -40,7 +40,9 @@ def main() -> int:
             partial(check_batch, large_function, *large_inputs, **large_options),
         )
         met.append(meets(f"{build.__name__}: 256 rows, against one call", check / one, 30))
-        met.append(meets(f"{build.__name__}: time for each row at ten times", large / check / 10, 2))
+        met.append(
+            meets(f"{build.__name__}: time for each row at ten times", large / check / 10, 2)
+        )
     return int(not all(met))
 
 

@@ -98,7 +98,8 @@ def indexed_shape(shape: Shape, index: Any) -> Shape | None:
     spare = len(shape) - sum(_widths(parts))
     if spare < 0 or any(map(_is_mask, parts)) or (lists and len(parts) > 1):
         return None
-    result, sizes = [], list(shape)
+    result: list[int] = []
+    sizes = list(shape)
     for part in parts:
         if part is ...:
             result, sizes, spare = result + sizes[:spare], sizes[spare:], 0

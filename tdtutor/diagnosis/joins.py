@@ -149,7 +149,8 @@ def _matters(scene: Scene, join: Join, mismatch: Mismatch, tripped: str | None) 
 
 def _beside_free_axis(join: Join, lineup: Lineup) -> list[Mismatch]:
     """The mismatches that remain when the free axis is ignored, with the true shapes put back."""
-    columns, shapes = [], {}
+    columns = []
+    shapes: dict[Any, Any] = {}
     for column in lineup.columns:
         axis, nodes = join.free_axis or 0, column.layout.nodes
         if axis < 0 and nodes[0].shape and join.name not in PADS:

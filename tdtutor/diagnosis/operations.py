@@ -32,7 +32,8 @@ from tdtutor.recording import failed_call
 
 _TRUTH_TESTS = ("TO_BOOL", "POP_JUMP", "JUMP_IF", "UNARY_NOT")
 # An operator goes by its sign, which is also how a finding shows it.
-_SIGNS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//"}
+_SIGNS: dict[type, str] = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*"}
+_SIGNS |= {ast.Div: "/", ast.FloorDiv: "//"}
 _SIGNS |= {ast.Mod: "%", ast.Pow: "**", ast.MatMult: "@", ast.BitAnd: "&", ast.BitOr: "|"}
 _SIGNS |= {ast.BitXor: "^", ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<="}
 _SIGNS |= {ast.Gt: ">", ast.GtE: ">=", ast.USub: "-", ast.Invert: "~"}

@@ -114,7 +114,8 @@ def comparison_html(board: Board) -> str:
         listings = _grouped(board, variant, lambda state: _listing_html(board, state))
         opening = (variant, board.opening()[1])
         usual = _listing_html(board, opening)
-        for source, states in ({usual: []} | listings).items():
+        for source in dict.fromkeys([usual, *listings]):
+            states = listings.get(source, [])
             html += _piece(board, states, source, is_hidden=source != usual)
         for outcome, states in _grouped(board, variant, board.outcomes.__getitem__).items():
             html += _piece(board, states, _card(outcome, _where(board, states), live=False))

@@ -31,7 +31,7 @@ def moments_of(env: Env | VectorEnv, seed: int) -> Iterator[Moment | When]:
     on_step = {("reward",): np.zeros(rows).tolist()} | on_reset
     actions = deepcopy(env.action_space)
     actions.seed(seed)
-    mode = env.metadata.get("autoreset_mode") if rows else AutoresetMode.DISABLED
+    mode: Any = env.metadata.get("autoreset_mode") if rows else AutoresetMode.DISABLED
 
     def moment(when: When, starts: Any, observation: Any, info: Any, **more: Any) -> Moment:
         read = partial(_leaves, space, root, observation, leaves_of({"info": info}), more)
