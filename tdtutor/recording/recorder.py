@@ -36,6 +36,18 @@ _MOST_PARENTS = 12
 _MOST_REMEMBERED = 4_096
 
 
+class _TensorTypes(dict[type, bool]):
+    """`issubclass`, remembered. It is asked of every argument, and Tensor's metaclass is slow."""
+
+    def __missing__(self, kind: type) -> bool:
+        if len(self) > _MOST_REMEMBERED:
+            self.clear()
+        return self.setdefault(kind, issubclass(kind, Tensor))
+
+
+_is_tensor = _TensorTypes()
+
+
 class Listener(Protocol):
     def on_step(self, step: Step, call: Call, result: Tensor, frame: FrameType) -> None:
         """A call unlike any before it was made from `frame`, the user's."""
@@ -124,7 +136,7 @@ class Recorder(TorchFunctionMode):
         """This runs for every call, so it is written for speed."""
         name = operation.name
         made = args[0] if operation.is_in_place and args else result
-        if issubclass(type(made), Tensor):
+        if _is_tensor[type(made)]:
             outputs = [made]
         elif name == "backward":
             self._log_backward(args[0], frame)
@@ -136,9 +148,9 @@ class Recorder(TorchFunctionMode):
         known = history.tensors
         inputs = []
         for value in (*args, *kwargs.values()) if kwargs else args:
-            if issubclass(type(value), Tensor):
+            if _is_tensor[kind := type(value)]:
                 inputs.append(value)
-            elif type(value) in (list, tuple):
+            elif kind is tuple or kind is list:
                 inputs += _tensors_among(value)
         parents = []
         for tensor in inputs:
@@ -258,11 +270,11 @@ class Recorder(TorchFunctionMode):
 
 def _tensors_among(values: Any) -> list[Tensor]:
     kind = type(values)
-    if kind not in (list, tuple) and kind.__module__ != "torch.return_types":
+    if kind is not tuple and kind is not list and kind.__module__ != "torch.return_types":
         return []
-    if len(values) > _MOST_PARENTS and not issubclass(type(values[0]), Tensor):
+    if len(values) > _MOST_PARENTS and not _is_tensor[type(values[0])]:
         return []  # data, on its way into a tensor
-    return [value for value in values if issubclass(type(value), Tensor)]
+    return [value for value in values if _is_tensor[type(value)]]
 
 
 def _representatives(parents: list[Step]) -> list[Step]:

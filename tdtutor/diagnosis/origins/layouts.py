@@ -131,7 +131,11 @@ class Weigher:
         if birth.name in _SPLITS:
             return type(birth.options[0]) is int and birth.options[0] > side.size
         is_collated = birth.library == "torch.utils.data" and birth.name in ("stack", "tensor")
-        return axis == 0 and (is_collated or (is_clipped(birth, 0) and not side.is_odd_entry))
+        if is_collated or axis or side.is_odd_entry or not is_clipped(birth, 0):
+            return axis == 0 and is_collated
+        # Batches follow each other. The slices of a sliding window overlap.
+        cuts = [step.options[0] for step in self._made_at[birth.site, birth.name]]
+        return all((cut.start or 0) % (cut.stop - (cut.start or 0) or 1) == 0 for cut in cuts)
 
     def _is_ragged(self, side: Side) -> bool:
         sizes = {step.shape[side.axis :][:1] for step in self._crash.operands}
