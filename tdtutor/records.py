@@ -150,7 +150,7 @@ class Grade:
     cases_passed: int
     failed_case: str
     inputs: tuple[tuple[str, str], ...]  # of the failed case: each name, and its value as text
-    hints: tuple[str, ...]  # written for this failure, in place of the exercise's own
+    hints: tuple[str, ...] = ()  # written for this failure, in place of the exercise's own
 
     @property
     def passed(self) -> bool:

@@ -42,6 +42,48 @@ def reduction_over_the_batch():
     return torch.randn(16) + 0.9 * best
 
 
+@expects("The 7 comes from")
+def slice_before_a_flattening():
+    tokens = torch.randint(20, (4, 9))
+    logits = nn.Embedding(20, 20)(tokens)[:, :8]
+    labels = tokens[:, 2:]  # FAULT
+    return F.cross_entropy(logits.reshape(-1, 20), labels.reshape(-1))
+
+
+@expects("`permute` set the order")
+def permutation_of_equal_sizes():
+    frames = torch.rand(5, 8, 8, 3).permute(0, 2, 1, 3)  # FAULT
+    return nn.Conv2d(3, 4, 3)(frames / 255)
+
+
+@expects("made as float32")
+def array_of_actions_in_floats():
+    actions = np.zeros((8, 1), np.float32)  # FAULT
+    picked = torch.as_tensor(actions)
+    return torch.rand(8, 3).gather(1, picked)
+
+
+@expects("[5, 1, 7]")
+def mask_without_an_axis_for_the_heads():
+    real = torch.ones(5, 7, dtype=torch.bool)
+    mask = real[:, None]  # FAULT
+    return torch.rand(5, 3, 7, 7).masked_fill(~mask, 0)
+
+
+@expects("equals the number of rows")
+def layer_sized_by_the_rows():
+    observations = torch.rand(3, 4)
+    layer = nn.Linear(observations.shape[0], 2)  # FAULT
+    return layer(observations)
+
+
+@expects("adds indices of its own")
+def padding_id_past_the_vocabulary():
+    embed, rows = nn.Embedding(10, 4), [torch.tensor([1, 2]), torch.tensor([4])]
+    tokens = nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=10)  # FAULT
+    return embed(tokens)
+
+
 @expects("pairs each row with every row")
 def growth_inside_a_tensordict():
     log = TensorDict(gain=torch.rand(4), baseline=torch.rand(4, 1), batch_size=[4])

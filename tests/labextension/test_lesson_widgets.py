@@ -119,5 +119,5 @@ def test_the_report_shows_every_lesson_without_scrolling_sideways(tmp_path, cli)
     with open_browser() as browser:
         page = browser.new_page(viewport={"width": 1024, "height": 768})
         page.goto(report.as_uri())
-        last = page.get_by_role("table").last.get_by_text("capstone").bounding_box()
+        last = page.locator(".grid").get_by_text("llm_capstone").bounding_box()
     assert last["x"] + last["width"] < 1024

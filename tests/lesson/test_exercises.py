@@ -41,7 +41,7 @@ def standing(cli, workspace):
 def test_a_wrong_answer_names_its_input_and_raises_nothing(task):
     verdict = task.check(lambda table: (table - table.mean(0)).squeeze())
     assert not verdict.passed
-    assert "1 rows and 3 columns" in repr(verdict)
+    assert "a table of shape [1, 3]" in repr(verdict)
     assert "has shape [3], but should have [1, 3]" in repr(verdict)
 
 
@@ -130,11 +130,12 @@ def test_the_failing_case_shows_its_inputs_as_they_were_before_the_answer_ran(ta
     seen = []
 
     def answer(table):
-        seen.append(table[0, 0].item())
+        seen.append(table.tolist())
         return table.zero_()
 
-    html = task.check(answer).html()
-    assert f"table = [\n  [{seen[0]:.4g}," in html
+    verdict = task.check(answer)
+    assert f"table = {seen[0]}" in repr(verdict)
+    assert "30.0" in verdict.html()
 
 
 def test_prints_are_kept_on_a_pass(task):

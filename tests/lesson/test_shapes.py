@@ -62,7 +62,7 @@ def test_a_wrong_answer_is_offered_the_broadcast_that_watch_saw(workspace, monke
         return table[:, :1] - table.mean(1)
 
     monkeypatch.chdir(workspace)
-    assert "broadcast to [4, 4]" in repr(exercise("first").check(centre))
+    assert "broadcast to [2, 2]" in repr(exercise("first").check(centre))
 
 
 def test_a_line_shows_what_it_made_and_not_what_a_library_did_inside():

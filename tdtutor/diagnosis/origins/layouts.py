@@ -24,6 +24,7 @@ from tdtutor.diagnosis.origins.leads import (
     Lead,
     inputs_of,
     lead_at,
+    ranked,
     supplier_leads,
 )
 from tdtutor.diagnosis.origins.signs import (
@@ -65,6 +66,9 @@ class Weigher:
         follow |= {"index": index_leads, "spare": spare_axis_leads}
         for side in self._sides:
             yield from (lead.scaled(side.share) for lead in follow[side.aspect](side))
+            if side.aspect in ("size", "rank") and side.step.is_asked_for:
+                # A missing slice or reshape leaves no step, but this is where it would stand.
+                yield lead_at(side.step, POSSIBLE * 0.95 * side.share)
         crash, is_about_shape = self._crash, self._sides[0].aspect not in ("dtype", "index")
         operands = [side.step for side in self._sides] + (crash.operands[:4] if crash.call else [])
         # A shape in the message may be that of a tensor which lent it, as in `view(other.shape)`.
@@ -151,6 +155,15 @@ class Weigher:
         path = axis_path(side.step, side.axis)
         births = list(self._size_birth(*path[-1], side.wanted))
         leads = list(rearrangements(path, side))
+        rows = {
+            each.step.shape[0]
+            for each in self._sides
+            if each.step is not side.step and each.step.shape
+        }
+        is_weight = any(step.is_parameter for step, _ in path)
+        if is_weight and side.size in rows and _MEASURES.search(path[-1][0].site.text):
+            fact = f"The layer's {side.size} is measured at {{}}, and equals the number of rows."
+            leads.append(lead_at(path[-1][0], STRONG * 0.9, fact))
         if side.is_misplaced:
             is_allocated = path[-1][0].name in ops.FACTORIES - RANDOM and len(path[-1][0].shape) > 1
             is_allocated &= path[-1][0].is_asked_for  # Its sizes may be given in the wrong order.
@@ -167,7 +180,6 @@ class Weigher:
         # Of two sizes that agreed until now, a batch's may change. The other one should follow.
         is_stale = any(self._is_batching(other) or self._has_changed(other) for other in others)
         is_stale &= not (side.is_odd_entry or self._is_batching(side) or self._has_changed(side))
-        is_weight = any(step.is_parameter for step, _ in path)
         if is_stale and not is_weight and not any(other.is_odd_entry for other in others):
             birth = path[-1][0]
             if birth.is_asked_for and any(self._is_batching(other) for other in others):
@@ -197,8 +209,15 @@ class Weigher:
             return
         before = parents[0].shape
         is_cut = step.name in _RESIZING and len(before) == len(step.shape)
+        # Merging the wrong axes is off by a whole factor. Any other gap was there before the merge.
+        is_merge = step.name in ops.RESHAPES and size not in before and bool(wanted)
+        is_passed_on = is_merge and all(
+            min(size, w) and max(size, w) % min(size, w) for w in wanted
+        )
         if step.library and not step.is_asked_for:
             yield lead_at(step, WEAK)
+        elif is_passed_on:
+            yield lead_at(step, POSSIBLE * (1.15 if step.is_asked_for else 0.7), fact)
         elif step.is_asked_for and is_cut and before[axis] in wanted:
             fact = (
                 f"At {{}}, {action_of(step)}. Before that, the size was the {before[axis]} needed."
@@ -215,7 +234,7 @@ class Weigher:
             for at, old in enumerate(parent.shape):
                 if old > 1 and (old not in step.shape or (is_cut and at == axis)):
                     path = axis_path(parent, at)
-                    factor = 0.8 if step.is_asked_for else 1.0
+                    factor = 0.8 if step.is_asked_for and not is_passed_on else 1.0
                     # A product is as far off as the one factor that differs.
                     scale = size // old if step.name in ops.RESHAPES else 1
                     shift = 0 if step.name in ops.RESHAPES else old - size
@@ -306,6 +325,8 @@ class Weigher:
             weight = LIKELY if step.name in ops.REDUCTIONS | {"squeeze"} else LIKELY * 0.9
             if not step.is_asked_for:
                 weight = WEAK if step.library else POSSIBLE * 0.7
+            elif side.is_near and step.shape.count(1) > parent.shape.count(1):
+                weight = LIKELY  # It lines the axes up by hand, and is one short.
             elif lacks * (rank - len(parent.shape)) > 0:
                 weight = POSSIBLE * 0.75  # It moved the rank towards the one that is wanted.
             elif other and other.parents:
@@ -324,6 +345,11 @@ class Weigher:
         if birth.name in NEW or birth.library:
             weight = POSSIBLE if any(step.is_parameter for step in path) else STRONG * 0.95
             yield from self._creation(birth, fact, weight)
+            if birth.name in ops.CONVERSIONS and dtype not in birth.site.text:
+                # A conversion keeps the array's dtype, so a line that spells it out comes first.
+                named = (each for each in inputs_of(birth.site, weight) if dtype in each.line.text)
+                said = f"The array is made as {dtype} at {{}}."
+                yield from (Lead(each.line, weight * 1.05, said) for each in ranked(named)[:1])
         else:
             yield lead_at(birth, STRONG * 0.95, fact)
         for step in path[:-1]:

@@ -36,6 +36,9 @@ def index_leads(side: Side) -> Iterator[Lead]:
         for step, _ in side.step.ancestors()
         if step.dtype == side.step.dtype and step.name not in ops.MOVES - {"__setitem__"}
     )
+    for step, _ in side.step.ancestors():
+        if step.name == "pad_sequence" and not step.library and any(step.options):
+            yield lead_at(step, LIKELY, "`pad_sequence` adds indices of its own at {}.")
     for at, step in enumerate(list(makers)[:4]):
         if step.supplier:
             yield from supplier_leads(step.supplier, POSSIBLE * 1.2, step.made)
@@ -64,6 +67,8 @@ def rearrangements(path: list[tuple[Step, int]], side: Side) -> Iterator[Lead]:
             fact = f"At {{}}, {action_of(step)}, which moved the axis of {size}."
             advice = "Check the order of the axes there against what the failing call expects."
             yield lead_at(step, STRONG * 0.9, fact, advice, "axis/moved")
+        elif step.name in ops.REORDERINGS and side.is_misplaced:
+            yield lead_at(step, LIKELY * 1.1, f"At {{}}, `{step.name}` set the order of the axes.")
     stacked = (step for step, _ in path if step.name in ("stack", "pad_sequence"))
     for step in (each for each in stacked if side.is_misplaced and not each.library):
         # A stack along the first axis is the usual one.

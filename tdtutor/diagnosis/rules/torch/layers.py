@@ -49,8 +49,8 @@ def layer_input(scene: Scene, operation: Operation) -> Report | None:
         fix += "A column that should be a row ends here too."
     elif size in data.shape:
         cause += f" Its axis {data.shape.index(size)} has that size."
-        fix = "Check the order of its axes. Only `permute` or `movedim` reorders them: a `reshape` "
-        fix += "would fit, and scramble the values."
+        fix = f"Check the order of its axes, and where the layer's {code(setting)} came from. "
+        fix += "A `reshape` would fit, and scramble the values."
     return conflict(scene, cause, fix, [data], aspect="features")
 
 
