@@ -42,7 +42,7 @@ def test_a_wrong_answer_names_its_input_and_raises_nothing(task):
     verdict = task.check(lambda table: (table - table.mean(0)).squeeze())
     assert not verdict.passed
     assert "a table of shape [1, 3]" in repr(verdict)
-    assert "has shape [3], but should have [1, 3]" in repr(verdict)
+    assert "should have rows and columns" in repr(verdict)
 
 
 def test_an_error_shows_the_learners_line_and_prints(task):

@@ -31,7 +31,12 @@ def test_only_the_solution_passes(lesson, name):
     assert [wrong for wrong in definition.wrong if grade(definition, wrong).passed] == []
     # nbval proves that the starter really gives this stored verdict.
     cells = notebook_of(lesson)["cells"]
-    (cell,) = [cell for cell in cells if name in notebooks.first_arguments(cell, "exercise")]
+    (cell,) = [
+        cell
+        for cell in cells
+        if name in notebooks.first_arguments(cell, "exercise")
+        and ".check(" in notebooks.text_of(cell["source"])
+    ]
     assert "Not started" in notebooks.text_of(cell["outputs"][-1]["data"]["text/plain"])
 
 
