@@ -19,6 +19,7 @@ from support.lab import Lab, open_browser, serve  # noqa: E402
 COURSE = load_course(builtin_folder())
 OPENINGS = 15
 SOLVED = 8
+FIFTH_CELL = '.jp-Cell[data-windowed-list-index="4"] .jp-InputArea'
 # With its server half off, the extension is loaded by the page and does nothing.
 WITHOUT = ["--ServerApp.jpserver_extensions=tdtutor.server=False"]
 # No kernel starts: that would add the same second to both sides, and hide a difference.
@@ -48,11 +49,12 @@ def start_lab(stack: ExitStack, browser: Any, folder: Path, lab_args: list[str])
 
 def opening_times(ours: Any, plain: Any) -> tuple[float, float]:
     assert not plain.page.locator("#tdtutor-course").count()
-    path, title = COURSE.lessons[0].notebook, ".jp-RenderedMarkdown h1"
+    # The whole first screen: JupyterLab draws the title a frame before the cells under it.
+    path, screen = COURSE.lessons[0].notebook, [".jp-RenderedMarkdown h1", FIFTH_CELL]
     pairs = [
         (
-            ours.page.evaluate(OPEN_AND_CLOSE, [path, [title, ".tdtutor-bar"]]),
-            plain.page.evaluate(OPEN_AND_CLOSE, [path, [title]]),
+            ours.page.evaluate(OPEN_AND_CLOSE, [path, [*screen, ".tdtutor-bar"]]),
+            plain.page.evaluate(OPEN_AND_CLOSE, [path, screen]),
         )
         for _ in range(OPENINGS)
     ]
