@@ -19,19 +19,34 @@ from support.lab import Lab, open_browser, serve  # noqa: E402
 COURSE = load_course(builtin_folder())
 OPENINGS = 15
 SOLVED = 8
-FIFTH_CELL = '.jp-Cell[data-windowed-list-index="4"] .jp-InputArea'
 # With its server half off, the extension is loaded by the page and does nothing.
 WITHOUT = ["--ServerApp.jpserver_extensions=tdtutor.server=False"]
 # No kernel starts: that would add the same second to both sides, and hide a difference.
-OPEN_AND_CLOSE = """async ([path, marks]) => {
-    const frame = () => new Promise(requestAnimationFrame);
+OPEN_AND_CLOSE = """async path => {
     const started = performance.now();
     const panel = await window.jupyterapp.commands.execute("docmanager:open", {
         path, kernelPreference: { shouldStart: false, canStart: false } });
     await panel.revealed;
-    while (!marks.every(mark => panel.node.querySelector(mark))) await frame();
-    await frame();
-    const seconds = (performance.now() - started) / 1000;
+    const secondsUntil = async isDrawn => {
+        while (!isDrawn()) {
+            if (performance.now() - started > 30000) throw new Error("The lesson did not open.");
+            await new Promise(requestAnimationFrame);
+        }
+        await new Promise(requestAnimationFrame);
+        return (performance.now() - started) / 1000;
+    };
+    const isWaiting = cell => cell.isPlaceholder() || (cell.model.type === "markdown"
+        && !cell.node.querySelector(".jp-RenderedMarkdown > *"));
+    const cells = panel.content.widgets;
+    const endsScreen = ({ node }) => node.getBoundingClientRect().bottom >= window.innerHeight;
+    const isScreenFull = () => {
+        const last = cells.findIndex(cell => isWaiting(cell) || endsScreen(cell));
+        return !isWaiting(cells[last]);
+    };
+    const seconds = await Promise.all([
+        secondsUntil(() => panel.node.querySelector(".jp-RenderedMarkdown h1")),
+        secondsUntil(isScreenFull),
+    ]);
     await new Promise(resolve => requestIdleCallback(resolve, { timeout: 2000 }));
     panel.dispose();
     return seconds;
@@ -47,18 +62,15 @@ def start_lab(stack: ExitStack, browser: Any, folder: Path, lab_args: list[str])
     return lab
 
 
-def opening_times(ours: Any, plain: Any) -> tuple[float, float]:
+def opening_times(ours: Any, plain: Any) -> list[list[float]]:
+    """For each side, the median seconds until the title is drawn, and the whole first screen."""
+    assert ours.page.locator("#tdtutor-course").count()
     assert not plain.page.locator("#tdtutor-course").count()
-    # The whole first screen: JupyterLab draws the title a frame before the cells under it.
-    path, screen = COURSE.lessons[0].notebook, [".jp-RenderedMarkdown h1", FIFTH_CELL]
+    path = COURSE.lessons[0].notebook
     pairs = [
-        (
-            ours.page.evaluate(OPEN_AND_CLOSE, [path, [*screen, ".tdtutor-bar"]]),
-            plain.page.evaluate(OPEN_AND_CLOSE, [path, screen]),
-        )
-        for _ in range(OPENINGS)
+        [lab.page.evaluate(OPEN_AND_CLOSE, path) for lab in (ours, plain)] for _ in range(OPENINGS)
     ]
-    return median(pair[0] for pair in pairs), median(pair[1] for pair in pairs)
+    return [[median(pair[side][mark] for pair in pairs) for mark in (0, 1)] for side in (0, 1)]
 
 
 def longest_wait_for_the_panel(lab: Any, workspace: Workspace) -> float:
@@ -83,11 +95,11 @@ def main() -> int:
         ours = start_lab(stack, browser, folder / "with", [])
         opens, plain = opening_times(ours, start_lab(stack, browser, folder / "without", WITHOUT))
         wait = longest_wait_for_the_panel(ours, Workspace(folder / "with" / "workspace"))
-    opening = f"a lesson opens ({opens * 1e3:.0f} ms) against no extension ({plain * 1e3:.0f} ms)"
     results = [
-        meets(opening, opens / plain, 1.1),
-        meets(f"seconds until the panel shows a solved exercise, worst of {SOLVED}", wait, 2),
+        meets(f"{what} ({a * 1e3:.0f} ms) against no extension ({b * 1e3:.0f} ms)", a / b, 1.1)
+        for what, a, b in zip(("a lesson's title", "its first screen"), opens, plain, strict=True)
     ]
+    results.append(meets(f"seconds until the panel shows progress, worst of {SOLVED}", wait, 2))
     return int(not all(results))
 
 

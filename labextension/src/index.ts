@@ -11,7 +11,7 @@ import { PageConfig } from "@jupyterlab/coreutils";
 import { INotebookTracker, NotebookPanel } from "@jupyterlab/notebook";
 import { Course, complain } from "./course";
 import { GuideSearch } from "./guide";
-import { Lesson } from "./lesson";
+import { addBar, Lesson } from "./lesson";
 import { CoursePanel } from "./panel";
 import { followReplacements, reset } from "./replacing";
 
@@ -43,9 +43,10 @@ function activate(
 
   const lessons = new WeakMap<object, Promise<Lesson>>();
   notebooks.widgetAdded.connect((_, notebook) => {
+    const bar = addBar(notebook, course);
     const attach = () => {
       followReplacements(notebook, course, open);
-      return new Lesson(notebook, course, commands);
+      return new Lesson(notebook, bar, course, commands);
     };
     lessons.set(notebook, Promise.all([notebook.context.ready, course.ready]).then(attach));
   });

@@ -12,9 +12,17 @@ import { hasTag, Unfolding } from "./unfolding";
 
 const isCode = (cell: Cell): cell is CodeCell => cell.model.type === "code";
 
+/** Takes the bar's room before the cells arrive: a later resize makes JupyterLab lay them out again. */
+export function addBar(panel: NotebookPanel, course: Course): Widget {
+  const bar = new Widget({ node: element("div", "tdtutor-bar") });
+  bar.setHidden(!course.status.notebooks[panel.context.path]?.isLesson);
+  panel.contentHeader.addWidget(bar);
+  panel.addClass("tdtutor-notebook");
+  return bar;
+}
+
 export class Lesson {
   private readonly unfolding: Unfolding;
-  private readonly bar = new Widget({ node: element("div", "tdtutor-bar") });
   private readonly message = element("span", "tdtutor-message");
   private readonly everything = element("input", "");
   private readonly switch = element("label", "", this.everything, "Show everything");
@@ -27,6 +35,7 @@ export class Lesson {
 
   constructor(
     readonly panel: NotebookPanel,
+    private readonly bar: Widget,
     private readonly course: Course,
     commands: CommandRegistry,
   ) {
@@ -44,8 +53,6 @@ export class Lesson {
     this.message.role = "status";
     const { resume, reset, search } = this.buttons;
     this.bar.node.append(this.message, search, resume, this.switch, reset);
-    panel.contentHeader.addWidget(this.bar);
-    panel.addClass("tdtutor-notebook");
 
     course.changed.connect(() => this.draw(), panel);
     panel.model?.cells.changed.connect(() => queueMicrotask(() => this.draw()), panel);
