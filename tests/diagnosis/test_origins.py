@@ -337,6 +337,40 @@ def test_a_spawned_env_worker_that_dies_names_its_line(tmp_path):
     assert run.stdout.startswith("0 inflow =") and "# FAULT" in run.stdout, run.stderr
 
 
+COLLECTED = """
+import sys, torch, tdtutor
+from tensordict.nn import TensorDictModule
+from torchrl.collectors import MultiSyncCollector
+from torchrl.envs import GymEnv
+
+class Policy(torch.nn.Module):
+    calls = 0
+
+    def forward(self, seen):
+        self.calls += 1
+        width = 2 if self.calls >= int(sys.argv[1]) else 3
+        kept = seen[..., :width]  # FAULT
+        return (kept * seen).sum(-1, keepdim=True)
+
+if __name__ == "__main__":
+    policy = TensorDictModule(Policy(), ["observation"], ["action"])
+    try:
+        with tdtutor.watch():
+            list(MultiSyncCollector([GymEnv("Pendulum-v1")], policy, frames_per_batch=8))
+    except Exception as error:
+        finding = tdtutor.diagnose(error).findings[0]
+        print(finding.cause[:24], finding.origin.text)
+"""
+
+
+@pytest.mark.parametrize("call", ["1", "5"], ids=["while it starts", "while it collects"])
+def test_a_collector_worker_that_fails_names_its_line(tmp_path, call):
+    (tmp_path / "swing.py").write_text(COLLECTED)
+    command = [sys.executable, tmp_path / "swing.py", call]
+    run = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert "In a collector's worker. kept =" in run.stdout, run.stdout + run.stderr
+
+
 def test_a_sample_of_the_labelled_programs(tmp_path):
     """`python tests/diagnosis/cases/score_origins.py` runs them all."""
     cases = json.loads((CASES / "origins.json").read_text())[1::6]

@@ -1,4 +1,4 @@
-"""Watch DataLoader and env workers too. A worker that fails diagnoses its own error.
+"""Watch DataLoader, env and collector workers too. A worker that fails diagnoses its own error.
 
 It leaves its findings in a private folder, where `diagnose` in the main process reads them.
 """
@@ -34,7 +34,7 @@ _KINDS = {
     "gymnasium.vector.async_vector_env._async_worker": "env",
     "torchrl.envs.batched_envs._run_worker_pipe_shared_mem": "env",
     "torchrl.envs.batched_envs._run_worker_pipe_direct": "env",
-    "torchrl.collectors._runner._main_async_collector": "env",
+    "torchrl.collectors._runner._main_async_collector": "collector",
 }
 _BY_VALUE = "<dynamic-code>"  # cloudpickle's file name for the code of a class in a script
 _MOST_REPORTS = 4  # from one worker
@@ -92,12 +92,14 @@ class _Worker:
     count: int = 0
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        # Two of these workers catch their errors. Each then calls one of these, while handling it.
+        # Some workers catch their errors. Each then calls one of these, while handling it.
         module = sys.modules[self.target.__module__]
         if self.kind == "loader":
             vars(module)["ExceptionWrapper"] = self._before(module.ExceptionWrapper)
         elif self.target.__name__ == "_async_worker":
             args[5].put = self._before(args[5].put)  # the queue for errors
+        elif self.kind == "collector" and (pipe := kwargs.get("pipe_child")):
+            pipe.send = self._before(pipe.send)
         with ExitStack() as stack:
             if not History.active():  # A forked worker is under the recorder already.
                 stack.enter_context(Recorder(self.values, self.include))
@@ -140,6 +142,8 @@ def _report_on(error: Exception, kind: str) -> Report:
     if kind == "loader":
         index = given.get("worker_id")
         where = f"In a `DataLoader` worker{_sample(first, frames, given)}."
+    elif kind == "collector":
+        index, where = None, "In a collector's worker."
     else:
         index = next(
             (given[name] for name in ("index", "worker_idx", "idx") if name in given), None

@@ -16,7 +16,7 @@ _LOST = (EOFError, ConnectionError)
 class Report:
     """What a worker found out about its own error."""
 
-    kind: str  # "loader" or "env"
+    kind: str  # "loader", "env" or "collector"
     index: int | None
     message: str
     findings: tuple[Finding, ...]
@@ -55,7 +55,10 @@ def _worker_of(error: BaseException) -> tuple[str, int | None, str]:
                 given = step.tb_frame.f_locals
                 return "env", given.get("index"), given.get("trace", "")
             elif module.startswith(("torchrl.envs.batched_envs", "torchrl.collectors._multi")):
+                kind = "env" if module.startswith("torchrl.envs") else "collector"
                 said = " ".join(texts_of(link))
+                if "Worker traceback:" in said:
+                    return kind, None, said
                 if issubclass(type(link), _LOST) or re.search("dead|died|process failed", said):
-                    return "env", None, ""
+                    return kind, None, ""
     return "", None, ""
