@@ -13,11 +13,12 @@ from functools import partial
 from importlib.machinery import SourceFileLoader
 from importlib.util import find_spec
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, TracebackType
 from typing import Any
 
 import tdtutor
 from tdtutor.errors import UserError
+from tdtutor.recording.frames import chain_of, steps_of
 from tdtutor.render.run_report import RunReport, entry_for
 
 
@@ -130,16 +131,27 @@ def _become_main(path: str, argv: list[str]) -> ModuleType:
 
 
 def _print_traceback(error: BaseException) -> None:
-    step = error.__traceback__
-    while step and step.tb_frame.f_code.co_filename == __file__:
-        step = step.tb_next
-    error = error.with_traceback(step)
+    """Without this command's frames or the recorder's, so that it reads as under `python`."""
+    recorded = [(link, link.__traceback__) for link in chain_of(error)]
+    for link, _ in recorded:
+        link.with_traceback(_without_own_frames(link))
     with suppress(AttributeError, OSError, ValueError):
         sys.stdout.flush()
     try:
         sys.excepthook(type(error), error, error.__traceback__)
     except Exception:
         sys.__excepthook__(type(error), error, error.__traceback__)
+    for link, traceback in recorded:  # The diagnosis reads the operands in the recorder's frame.
+        link.with_traceback(traceback)
+
+
+def _without_own_frames(error: BaseException) -> TracebackType | None:
+    shown = None
+    for step in reversed(list(steps_of(error))):
+        module = step.tb_frame.f_globals.get("__name__")
+        if module not in (__name__, "tdtutor.recording.recorder"):
+            shown = TracebackType(shown, step.tb_frame, step.tb_lasti, step.tb_lineno)
+    return shown
 
 
 def _conclude(report: RunReport, watched: Any, error: BaseException | None) -> None:

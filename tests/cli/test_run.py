@@ -83,6 +83,13 @@ def test_a_module_runs_as_python_runs_it(tmp_path):
     assert code == 2 and "no module absent.job" in said
 
 
+def test_a_watched_traceback_reads_as_under_python(tmp_path):
+    (tmp_path / "job.py").write_text(FAR_AWAY)
+    _, _, plain = outcome([sys.executable, "job.py"], tmp_path)
+    _, _, said = outcome([*TDTUTOR, "run", "--watch", "job.py"], tmp_path)
+    assert said.startswith(plain) and "Origin:" in said
+
+
 def test_watch_leads_to_the_origin_and_each_rank_has_its_own_file(tmp_path):
     (tmp_path / "job.py").write_text(FAR_AWAY)
     command = [*TDTUTOR, "run", "--watch", "--json", "found.json", "job.py"]
