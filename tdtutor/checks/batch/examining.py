@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tdtutor.checks.batch import inputs as edits
-from tdtutor.checks.batch import laws, locating, mapping, wording
+from tdtutor.checks.batch import laws, locating, mapping, sharing, wording
 from tdtutor.checks.batch.experiment import Difference, Experiment
 from tdtutor.checks.batch.laws import Leak
 from tdtutor.checks.batch.locating import Place
@@ -121,7 +121,10 @@ class Examination:
             if self.influence is None:
                 self.influence, _ = mapping.influence(experiment, partition, leak)
             place = self._meeting(leak) if has_moved else self._parting(leak)
-            return wording.leak_finding(leak, place, self.caller.tolerance, has_rows=True)
+            finding = wording.leak_finding(leak, place, self.caller.tolerance, has_rows=True)
+            return wording.unless_shared(
+                finding, sharing.inputs_that_would_explain(experiment, leak)
+            )
         kind = partition.kind
         if ran:
             self.tried.append(f"{ran} of {count(partition.size, kind)} alone")
@@ -173,6 +176,8 @@ class Examination:
         self.experiment.forget_runs()
         partition = rows_or_groups(self.experiment.grid)
         leak, rows, extended = laws.padding_leak(self.experiment, partition)
+        if leak and (retried := self._sparing_unpadded_tokens(partition)):
+            leak, rows, extended = retried
         if rows and self.influence and self.influence.piece != "episode":
             self.influence = mapping.with_padding(self.influence, rows)
         if leak:
@@ -186,6 +191,19 @@ class Examination:
         self.tried += [f"{count(len(rows), 'row')} without padding"] * bool(rows)
         self.tried += ["the batch with more padding"] * extended
         return None
+
+    def _sparing_unpadded_tokens(self, partition: Partition) -> laws.PaddingTest | None:
+        """Test again with prompts left whole, if they are as wide as the replies and that runs."""
+        experiment, grid, notes = self.experiment, self.experiment.grid, dict(self.experiment.notes)
+        if not edits.has_unpadded_tokens(experiment.inputs, grid):
+            return None
+        experiment.grid = replace(grid, spares_unpadded=True)
+        leak, rows, extended = laws.padding_leak(experiment, partition)
+        if not rows:
+            experiment.grid, experiment.notes = grid, notes
+            return None
+        self.notes.append("Tokens that are not padded as `mask` says kept their full width.")
+        return leak, rows, extended
 
     def _note_what_was_cut(self) -> None:
         grid = self.experiment.grid

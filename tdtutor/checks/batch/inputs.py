@@ -101,7 +101,7 @@ def count_timed_data(inputs: Inputs, grid: Grid) -> int:
     found = []
 
     def note(tensor: Tensor) -> Tensor:
-        axes = grid.axes_of(tensor.shape)
+        axes = grid.axes_of_input(tensor)
         if axes[1] is not None and not tensor.is_meta:
             found.append(not _marks_the_pieces(cells_first(tensor, axes), grid))
         return tensor
@@ -110,9 +110,21 @@ def count_timed_data(inputs: Inputs, grid: Grid) -> int:
     return sum(found)
 
 
+def has_unpadded_tokens(inputs: Inputs, grid: Grid) -> bool:
+    """Some tokens are padded as the mask says and others are not, as replies and prompts are."""
+    counts = set()
+
+    def note(tensor: Tensor) -> Tensor:
+        counts.add(min(grid.count_pad_ids(tensor), 2))
+        return tensor
+
+    rebuilt(inputs, note)
+    return counts >= {1, 2}
+
+
 def alone(inputs: Inputs, grid: Grid, piece: Piece) -> Inputs:
     def cut(tensor: Tensor) -> Tensor:
-        row_axis, time_axis = grid.axes_of(tensor.shape)
+        row_axis, time_axis = grid.axes_of_input(tensor)
         if time_axis is not None and piece.steps:
             tensor = tensor[(slice(None),) * time_axis + (piece.steps,)]
         if row_axis is not None:
@@ -133,7 +145,7 @@ def changed(inputs: Inputs, grid: Grid, *parts: Tensor) -> Inputs:
 
     def replace(tensor: Tensor) -> Tensor:
         result = tensor.clone()
-        row_axis, time_axis = axes = grid.axes_of(tensor.shape)
+        row_axis, time_axis = axes = grid.axes_of_input(tensor)
         is_shared = row_axis is None and (grid.row_axis is not None or time_axis is None)
         if tensor.is_meta or is_shared:
             return result
@@ -159,7 +171,7 @@ def more_padded(inputs: Inputs, grid: Grid, on_the_left: bool) -> Inputs:
     padded_row = int((~grid.real[:, edge]).nonzero()[0])
 
     def pad(tensor: Tensor) -> Tensor:
-        row_axis, time_axis = grid.axes_of(tensor.shape)
+        row_axis, time_axis = grid.axes_of_input(tensor)
         if time_axis is None:
             return tensor.clone()
         padding = tensor.narrow(time_axis, edge, 1)

@@ -36,6 +36,9 @@ class PaddingLeak:
     steps: slice
 
 
+PaddingTest = tuple[PaddingLeak | None, dict[int, bool], bool]
+
+
 def halves(partition: Partition) -> list[Tensor]:
     """Two ways to split the pieces, each both ways round: alternate pieces, and at random."""
     size = partition.size
@@ -105,9 +108,7 @@ def terms_interact(experiment: Experiment, partition: Partition) -> tuple[str, T
     return None
 
 
-def padding_leak(
-    experiment: Experiment, partition: Partition
-) -> tuple[PaddingLeak | None, dict[int, bool], bool]:
+def padding_leak(experiment: Experiment, partition: Partition) -> PaddingTest:
     """The first leak; for each row that ran without its padding, if it moved; if more was added."""
     grid, leak = experiment.grid, None
     rows: dict[int, bool] = {}

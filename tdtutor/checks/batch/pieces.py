@@ -12,6 +12,8 @@ from tdtutor.render.plain import count, noun_for, shape_text
 
 Axes = tuple[int | None, int | None]  # of the rows and of time, in one tensor
 
+_TOKENS = (torch.int32, torch.int64)
+
 
 @dataclass(frozen=True)
 class Piece:
@@ -33,6 +35,7 @@ class Grid:
     ends: Tensor | None
     groups: Tensor | None  # numbered from 0
     group_names: tuple[str, ...]
+    spares_unpadded: bool = False  # tokens with no pad id where the mask is false have no time axis
 
     @property
     def steps(self) -> int:
@@ -51,6 +54,19 @@ class Grid:
             return None, time_axis
         # A value for each row, beside time-major data.
         return (0, None) if has(0, self.rows) else (None, None)
+
+    def axes_of_input(self, tensor: Tensor) -> Axes:
+        row_axis, time_axis = self.axes_of(tensor.shape)
+        is_spared = self.spares_unpadded and self.count_pad_ids(tensor) > 1
+        return row_axis, None if is_spared else time_axis
+
+    def count_pad_ids(self, tensor: Tensor) -> int:
+        """How many different tokens stand where the mask is false; 0 if it holds no tokens."""
+        axes = self.axes_of(tensor.shape)
+        if None in axes or tensor.ndim != 2 or tensor.is_meta or tensor.dtype not in _TOKENS:
+            return 0
+        tokens = cells_first(tensor, axes).cpu()
+        return len(tokens[~self.real].unique()) if len(tokens.unique()) > 2 else 0
 
 
 def cells_first(tensor: Tensor, axes: Axes) -> Tensor:

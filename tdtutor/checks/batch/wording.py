@@ -8,7 +8,7 @@ from tdtutor.checks.batch.locating import Place
 from tdtutor.checks.batch.results import side_by_side
 from tdtutor.checks.batch.tracing import Step, reachable
 from tdtutor.records import Finding, SourceLine
-from tdtutor.render.plain import shape_text
+from tdtutor.render.plain import noun_for, shape_text
 
 _COPYING = ("repeat", "tile", "repeat_interleave")
 _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "truediv": "/", "matmul": "@"}
@@ -51,6 +51,19 @@ def leak_finding(leak: Leak, place: Place | None, tolerance: float, has_rows: bo
         entry=rows[0] if has_rows and partition.grid.row_axis is not None else None,
     )
     return _placed(finding, place, has_shapes=kind != "episode" or leak.source is not None)
+
+
+def unless_shared(finding: Finding, places: list[int]) -> Finding:
+    """`places`: the inputs, from 0, whose being cut with the rows would explain the finding."""
+    if not places:
+        return finding
+    named = f"{noun_for(len(places), 'input')} {' and '.join(str(at + 1) for at in places)}"
+    doubt = (
+        f"First check whether all rows share {named} (counting from 1), as they do a weight. If "
+        "so, this is no leak: the size matched the batch's by chance. Keep shared tensors in a "
+        "closure. Otherwise:"
+    )
+    return replace(finding, fix=f"{doubt} {finding.fix}")
 
 
 def padding_finding(
