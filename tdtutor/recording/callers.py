@@ -24,6 +24,7 @@ PLUMBING = frozenset(
         "_tensor.py",
         "functional.py",
         "nn/functional.py",
+        "nn/utils/rnn.py",
         "_jit_internal.py",
     )
 )

@@ -24,6 +24,7 @@ ARRIVAL = "arrival"  # and for values that went bad where no call was seen
 
 _MOST_STEPS = 20_000
 _MOST_LOGGED = 4_096  # writes, and calls that autograd tracks
+_MOST_EXPORTED = 32
 _FOLDING_DEPTH = 24
 _DEEPEST = 300
 _MOST_ANCESTORS = 2_000
@@ -125,6 +126,7 @@ class History:
         # Autograd numbers its nodes. These hold its count after each call, and at each backward.
         self.graph: deque[tuple[int, Step]] = deque(maxlen=_MOST_LOGGED)
         self.backwards: deque[tuple[int, Site, Step | None]] = deque(maxlen=1)
+        self.exported: deque[Step] = deque(maxlen=_MOST_EXPORTED)  # tensors that became arrays
         self.gone_bad: list[Step] = []  # the first steps whose values are worse than their inputs'
         self.bad_loss: Step | None = None  # the first that was backpropagated
         self.bad_gradients: dict[Step, bool] = {}  # whether each reached a parameter

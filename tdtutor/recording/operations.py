@@ -39,6 +39,7 @@ REDUCTIONS = names("""
 JOINS = names("stack cat vstack hstack")
 REORDERINGS = names("transpose permute t T mT movedim swapaxes swapdims")
 RESHAPES = names("view reshape flatten unflatten view_as reshape_as ravel")
+SPLITS = names("split chunk tensor_split")
 REPEATS = names("expand expand_as broadcast_to repeat tile repeat_interleave")
 SELECTIONS = names("__getitem__ select narrow split chunk unbind index_select gather masked_select")
 # These move values about, and cannot make a NaN.

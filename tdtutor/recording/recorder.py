@@ -142,6 +142,8 @@ class Recorder(TorchFunctionMode):
             self._log_backward(args[0], frame)
             return
         elif not (outputs := _tensors_among(made)):
+            if name == "numpy" and (exported := self.history.step_of(args[0])):
+                self.history.exported.append(exported)
             return
 
         history = self.history

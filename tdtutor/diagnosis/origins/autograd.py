@@ -119,7 +119,9 @@ def _second_backward(crash: Crash, loss: Any) -> Finding | None:
     cause += f"{earlier} has already used."
     fix = "If no gradient should flow back through it here, detach it or make it under "
     fix += "`torch.no_grad()`. If one should, compute it again, or add the losses together."
-    is_repeat = first.place == crash.site.place
+    # One helper may call `backward()` for two different losses.
+    losses = {each.site for each in (first_loss, history.step_of(loss)) if each}
+    is_repeat = first.place == crash.site.place and len(losses) < 2
     order = [*old, *new] if is_repeat else [*old, *new][1:] + old[:1]
     if not is_repeat and len(order) > 1:
         order.sort(key=lambda step: step.site.place == old[0].site.place)

@@ -23,6 +23,7 @@ _ABOUT_RANK = (
 _ABOUT_INDEX = r"out of (range|bounds?)|class values must"
 _ABOUT_SIZE = r"size|shape|dimension|length|channel|elements|broadcast"
 _NOT_LAYOUT = r"device|out of memory|invalid combination of arg|has no attribute|must be tensor"
+_NO_SIZE = r"(dimension|dim|entry|axis)[ =]-?\d+|\b\d-?[dD]\b|\.(shape\[|size\()-?\d+"
 _CHECKS_LAYOUT = re.compile(r"\.(shape|ndim|dim\(|size\(|dtype)")
 _PRODUCTS = names("linear matmul mm bmm mv")
 # Where the indices or the mask are, among these functions' tensors.
@@ -218,7 +219,7 @@ def _quoted_sides(crash: Crash) -> Iterator[Side]:
     shapes = crash.quoted_shapes
     operands = list(dict.fromkeys(crash.operands))
     quoted = _quoted(crash)
-    text = re.sub(r"(dimension|dim|entry|axis)[ =]-?\d+|\b\d-?[dD]\b", "", crash.message)
+    text = re.sub(_NO_SIZE, "", crash.message)
     sizes = set(crash.suspects.sizes) or set(map(int, re.findall(r"\b\d+\b", text)))
     ranks = {len(shape) for shape in shapes} or {len(step.shape) for step in operands[:3]}
     is_comparable = len(shapes) > 1 and not crash.says("weight of size")
@@ -236,10 +237,16 @@ def _quoted_sides(crash: Crash) -> Iterator[Side]:
             rank = len(step.shape)
             wanted = {rank + 1} if is_short else ranks - {rank}
             yield Side(step, "rank", wanted=frozenset(wanted), share=1.0 if is_about_rank else 0.8)
-    for step in () if is_about_rank else dict.fromkeys(quoted + operands[:4]):
+    named = crash.steps_in(list(crash.suspects.values))[:2]
+    for step in () if is_about_rank else dict.fromkeys(quoted + named + operands[:4]):
         share = 1.0 if step in quoted or not quoted else 0.7
         axes = [axis for axis, size in enumerate(step.shape) if size in sizes]
         if not axes and prod(step.shape[:-1]) in sizes | {0}:
             axes = list(range(len(step.shape) - 1))
+        twins = [s for s in shapes[:2] if is_comparable and s != step.shape in shapes[:2]]
         for axis in axes:
-            yield Side(step, "size", axis, frozenset(sizes - {step.shape[axis]}), share)
+            facing = {shape[axis] for shape in twins if len(shape) == len(step.shape)}
+            if wanted := (facing or sizes) - {step.shape[axis]}:
+                yield Side(step, "size", axis, frozenset(wanted), share)
+            elif not facing:
+                yield Side(step, "size", axis, share=share)

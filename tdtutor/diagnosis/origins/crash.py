@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import defaultdict
 from functools import cached_property
 from types import FrameType, TracebackType
 
@@ -16,7 +17,7 @@ from tdtutor.recording.callers import PLUMBING
 from tdtutor.recording.frames import chain_of, source_line, steps_of, texts_of
 from tdtutor.recording.history import UNSEEN, History, Shape, Site, Step
 
-_SHAPE = re.compile(r"[\[(](-?\d+(?:(?:, ?|x)-?\d+)*),?[\])]")
+_SHAPE = re.compile(r"(?<!\.shape)(?<!\.size)[\[(](-?\d+(?:(?:, ?|x)-?\d+)*),?[\])]")
 _MOST_FRAMES = 5
 _MOST_VISITED = 2_000
 
@@ -111,11 +112,36 @@ class Crash:
 
     def _step_of(self, tensor: object) -> Step:
         step, shape, dtype = self.history.step_of(tensor), shape_of(tensor) or (), dtype_of(tensor)
-        if step and (step.dtype, len(step.shape)) == (dtype, len(shape)) and step.shape != (0,):
+        is_filled_since = step is not None and step.shape == (0,) != shape  # as `set_` does
+        if step and (step.dtype, len(step.shape)) == (dtype, len(shape)) and not is_filled_since:
             return step
         is_parameter = type(tensor).__name__ == "Parameter"
         unseen = Step(UNSEEN, self.site, shape, dtype, is_parameter=is_parameter)
         return self._unseen.setdefault(id(tensor), unseen)
+
+    @cached_property
+    def exported(self) -> Step | None:
+        """The latest tensor to become an array with a shape that the error is about."""
+        shapes = [*map(shape_of, self.suspects.values), *self.quoted_shapes]
+        latest = self.history.exported
+        found = (step for shape in shapes for step in reversed(latest) if step.shape == shape)
+        return next(found, None)
+
+    @cached_property
+    def _steps_by_call(self) -> dict[tuple[Site, str], list[Step]]:
+        found = defaultdict(list)
+        for step in dict.fromkeys(self.history.steps.values()):
+            found[step.site, step.name].append(step)
+        return found
+
+    def results_like(self, step: Step) -> list[Step]:
+        """All that the call which made this step has made."""
+        return self._steps_by_call.get((step.site, step.name), [])
+
+    def latest_at(self, filename: str, number: int) -> list[Step]:
+        """The latest result of each call on a line."""
+        calls = self._steps_by_call.items()
+        return [made[-1] for (site, _), made in calls if site.place == (filename, number)]
 
     @cached_property
     def successes(self) -> list[Step]:

@@ -2,9 +2,9 @@
 
 import ast
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 
 from tdtutor.diagnosis.origins.axes import (
     axis_path,
@@ -13,6 +13,7 @@ from tdtutor.diagnosis.origins.axes import (
     path_while,
     rank_birth,
 )
+from tdtutor.diagnosis.origins.batches import FOLLOW_THE_BATCH, fixed_size_leads, is_short_batch
 from tdtutor.diagnosis.origins.clashes import Side
 from tdtutor.diagnosis.origins.crash import Crash
 from tdtutor.diagnosis.origins.keys import declaration_leads
@@ -29,6 +30,7 @@ from tdtutor.diagnosis.origins.leads import (
 )
 from tdtutor.diagnosis.origins.signs import (
     CHECK_AXIS,
+    MEASURES,
     NEW,
     RANDOM,
     accident,
@@ -39,33 +41,36 @@ from tdtutor.diagnosis.origins.signs import (
     is_clipped,
     is_spelled_out,
     kind_of,
+    near_misses,
     rearrangements,
     spare_axis_leads,
 )
 from tdtutor.diagnosis.origins.sources import expression_at
 from tdtutor.recording import operations as ops
 from tdtutor.recording.frames import source_line
-from tdtutor.recording.history import UNSEEN, Site, Step
+from tdtutor.recording.history import UNSEEN, Step
 
-_SPLITS = ops.names("split chunk tensor_split")
 _RESIZING = ops.REPEATS | ops.names("__getitem__ narrow pad cat diff")
-_MEASURES = re.compile(r"len\(|\.shape|\.size\(|\.batch_size")
-_ALONG_AN_AXIS = _SPLITS | ops.names("split_with_sizes unflatten gather index_select scatter")
+_ALONG_AN_AXIS = ops.SPLITS | ops.names("split_with_sizes unflatten gather index_select scatter")
+_WORDS = re.compile(r"\b(?!self\b)[a-z_]{3,}", re.IGNORECASE)
+_NUMPY_DEFAULT = re.compile(
+    r"\b(np|numpy)\.(zeros|ones|empty|eye|linspace)\((?!.*(dtype|np\.(float|int|uint|bool)))"
+)
 _STEPS_ENV = re.compile(r"\.(step|reset)\(")
 
 
 class Weigher:
     def __init__(self, crash: Crash, sides: list[Side]) -> None:
         self._crash, self._sides = crash, sides
-        self._made_at: dict[tuple[Site, str], list[Step]] = defaultdict(list)
-        for step in dict.fromkeys(crash.history.steps.values()):
-            self._made_at[step.site, step.name].append(step)
 
     def leads(self) -> Iterator[Lead]:
         follow = {"size": self._size, "rank": self._rank, "dtype": self._dtype}
-        follow |= {"index": index_leads, "spare": spare_axis_leads}
+        sizes = frozenset(side.size for side in self._sides if side.aspect == "size")
+        follow |= {"index": lambda side: index_leads(side, sizes), "spare": spare_axis_leads}
+        yield from fixed_size_leads(self._crash, self._sides)
         for side in self._sides:
-            yield from (lead.scaled(side.share) for lead in follow[side.aspect](side))
+            share = side.share * (0.6 if self._kept_its_rank(side) else 1)
+            yield from (lead.scaled(share) for lead in follow[side.aspect](side))
             if side.aspect in ("size", "rank") and side.step.is_asked_for:
                 # A missing slice or reshape leaves no step, but this is where it would stand.
                 yield lead_at(side.step, POSSIBLE * 0.95 * side.share)
@@ -116,7 +121,7 @@ class Weigher:
             is_join = bool(crash.call and crash.call.name in ops.JOINS)
             is_literal = has_numbers and all(each.size <= side.size for each in sized)
             joins_rows = is_join and crash.is_direct and side.axis == 0
-            if self._is_batching(side) and (joins_rows or (is_literal and not is_join)):
+            if is_short_batch(self._crash, side) and (joins_rows or (is_literal and not is_join)):
                 fact = f"The {side.size} is a shorter batch, which {{}} does not allow for."
                 yield Lead(line, STRONG * 1.05, fact, "", "last-batch/fixed-size")
             elif is_join and crash.is_direct and fits_along(crash, side.axis):
@@ -126,20 +131,6 @@ class Weigher:
         for depth, step in enumerate(reversed(crash.user_steps[-3:-1])):
             if step.tb_frame.f_code.co_filename == crash.site.filename:
                 yield Lead(source_line(step), WEAK * 0.8 ** (depth + 1))
-
-    def _is_batching(self, side: Side) -> bool:
-        """Whether this size is what was left over when data was cut into batches."""
-        if self._crash.family == "last-batch":
-            return all(side.size < size for size in side.wanted) and not side.is_misplaced
-        birth, axis = axis_path(side.step, side.axis)[-1]
-        if birth.name in _SPLITS:
-            return type(birth.options[0]) is int and birth.options[0] > side.size
-        is_collated = birth.library == "torch.utils.data" and birth.name in ("stack", "tensor")
-        if is_collated or axis or side.is_odd_entry or not is_clipped(birth, 0):
-            return axis == 0 and is_collated
-        # Batches follow each other. The slices of a sliding window overlap.
-        cuts = [step.options[0] for step in self._made_at[birth.site, birth.name]]
-        return all((cut.start or 0) % (cut.stop - (cut.start or 0) or 1) == 0 for cut in cuts)
 
     def _is_ragged(self, side: Side) -> bool:
         sizes = {step.shape[side.axis :][:1] for step in self._crash.operands}
@@ -151,19 +142,29 @@ class Weigher:
         shapes = [step.parents[at].shape for step in before if at < len(step.parents)]
         return bool(shapes) and all(shape[side.axis :][:1] != (side.size,) for shape in shapes)
 
+    def _kept_its_rank(self, side: Side) -> bool:
+        """Whether the failing call has worked with this rank here, and another rank is new."""
+        operands, before = self._crash.operands, self._crash.successes
+        ranks = {(at, len(e.shape)) for step in before for at, e in enumerate(step.parents)}
+        new = [step for at, step in enumerate(operands) if (at, len(step.shape)) not in ranks]
+        return side.aspect == "rank" and bool(before and new) and side.step not in new
+
     def _size(self, side: Side) -> Iterator[Lead]:
         path = axis_path(side.step, side.axis)
         births = list(self._size_birth(*path[-1], side.wanted))
         leads = list(rearrangements(path, side))
+        leads += () if side.is_odd_entry else near_misses(path, side.wanted)
         rows = {
             each.step.shape[0]
             for each in self._sides
             if each.step is not side.step and each.step.shape
         }
         is_weight = any(step.is_parameter for step, _ in path)
-        if is_weight and side.size in rows and _MEASURES.search(path[-1][0].site.text):
+        if is_weight and side.size in rows:
             fact = f"The layer's {side.size} is measured at {{}}, and equals the number of rows."
-            leads.append(lead_at(path[-1][0], STRONG * 0.9, fact))
+            lines = [lead_at(path[-1][0], WEAK), *inputs_of(path[-1][0].site, WEAK, depth=5)]
+            measuring = (lead.line for lead in lines if MEASURES.search(lead.line.text))
+            leads += (Lead(line, STRONG * 0.9, fact) for line in islice(measuring, 1))
         if side.is_misplaced:
             is_allocated = path[-1][0].name in ops.FACTORIES - RANDOM and len(path[-1][0].shape) > 1
             is_allocated &= path[-1][0].is_asked_for  # Its sizes may be given in the wrong order.
@@ -178,17 +179,22 @@ class Weigher:
         leads += (lead_at(step, POSSIBLE * 0.8) for step in turns if step.is_asked_for)
         others = [s for s in self._sides if s.aspect == "size" and s.size in side.wanted]
         # Of two sizes that agreed until now, a batch's may change. The other one should follow.
-        is_stale = any(self._is_batching(other) or self._has_changed(other) for other in others)
-        is_stale &= not (side.is_odd_entry or self._is_batching(side) or self._has_changed(side))
+        is_stale = any(
+            is_short_batch(self._crash, other) or self._has_changed(other) for other in others
+        )
+        is_stale &= not (
+            side.is_odd_entry or is_short_batch(self._crash, side) or self._has_changed(side)
+        )
         if is_stale and not is_weight and not any(other.is_odd_entry for other in others):
             birth = path[-1][0]
-            if birth.is_asked_for and any(self._is_batching(other) for other in others):
+            if birth.is_asked_for and any(is_short_batch(self._crash, other) for other in others):
                 fact = (
                     f"The {side.size} comes from {{}}, where `{birth.name}` made "
                     f"{list(birth.shape)}. It does not follow the batch."
                 )
-                advice = "Take that size from the batch at hand, and not from a constant."
-                leads.append(lead_at(birth, STRONG, fact, advice, "last-batch/fixed-size"))
+                leads.append(
+                    lead_at(birth, STRONG, fact, FOLLOW_THE_BATCH, "last-batch/fixed-size")
+                )
             elif self._crash.successes:
                 leads = [lead.scaled(1.1) for lead in leads]
         elif self._has_changed(side) or side.is_odd_entry:
@@ -207,7 +213,7 @@ class Weigher:
             factor = 0.7 if borrowed else 1.25 if is_spelled_out(step, size) else 1.0
             yield from (lead.scaled(factor) for lead in self._creation(step, fact))
             return
-        before = parents[0].shape
+        before = max(each.shape for each in parents) if step.name == "cat" else parents[0].shape
         is_cut = step.name in _RESIZING and len(before) == len(step.shape)
         # Merging the wrong axes is off by a whole factor. Any other gap was there before the merge.
         is_merge = step.name in ops.RESHAPES and size not in before and bool(wanted)
@@ -239,7 +245,8 @@ class Weigher:
                     scale = size // old if step.name in ops.RESHAPES else 1
                     shift = 0 if step.name in ops.RESHAPES else old - size
                     fits = {w // scale + shift for w in wanted if scale and w % scale == 0}
-                    earlier = self._size_birth(*path[-1], frozenset(fits), depth + 1)
+                    earlier = [*self._size_birth(*path[-1], frozenset(fits), depth + 1)]
+                    earlier += near_misses(path, frozenset(fits))
                     factor *= 1 if fits or not wanted else 0.7
                     yield from (lead.scaled(factor) for lead in earlier)
 
@@ -247,20 +254,20 @@ class Weigher:
         self, step: Step, size: int, wanted: frozenset[int], depth: int
     ) -> Iterator[Lead]:
         """Where a line takes a size from another tensor, as `zeros(len(x))` does."""
-        if depth > 2 or not step.is_asked_for or not _MEASURES.search(step.site.text):
+        if depth > 2 or not step.is_asked_for or not MEASURES.search(step.site.text):
             return
         lines = [lead.line.number for lead in inputs_of(step.site, WEAK)]
         for number in lines:
-            for (site, _), made in self._made_at.items():
-                if site.place == (step.site.filename, number) and size in made[-1].shape:
-                    birth = axis_path(made[-1], made[-1].shape.index(size))[-1]
+            for made in self._crash.latest_at(step.site.filename, number):
+                if size in made.shape:
+                    birth = axis_path(made, made.shape.index(size))[-1]
                     yield from self._size_birth(*birth, wanted, depth + 1)
                     return
 
     def _missed_resizings(self, path: list[tuple[Step, int]], side: Side) -> Iterator[Lead]:
         """A call that brought other sizes to the wanted one, and let this one through."""
         for step, axis in path[:-1] if side.is_odd_entry else ():
-            others = self._made_at[step.site, step.name] if step.is_asked_for else []
+            others = self._crash.results_like(step) if step.is_asked_for else []
             for other in (each for each in others if len(each.shape) == len(step.shape)):
                 size = other.shape[axis]
                 if size in side.wanted and axis_path(other, axis)[-1][0] is other:
@@ -289,6 +296,7 @@ class Weigher:
             yield lead_at(step, weight, fact)
             given = getattr(expression_at(step.site), "args", [None])[:1]
             is_passed_on = step.name in ops.CONVERSIONS and self._varies(step) is not None
+            is_passed_on &= step.shape != (0,)  # An empty list is sound, and has no inner axes.
             is_passed_on = is_passed_on and any(isinstance(each, ast.Name) for each in given)
             inputs = list(inputs_of(step.site, weight * (1.25 if is_passed_on else 0.8)))
             yield from inputs
@@ -298,7 +306,7 @@ class Weigher:
     def _varies(self, step: Step) -> Step | None:
         """Another result of the same call, with another rank or dtype."""
         like = kind_of(step)
-        return next((e for e in self._made_at[step.site, step.name] if kind_of(e) != like), None)
+        return next((e for e in self._crash.results_like(step) if kind_of(e) != like), None)
 
     def _rank(self, side: Side) -> Iterator[Lead]:
         """Each step that changed the number of axes. The latest weighs most."""
@@ -347,9 +355,19 @@ class Weigher:
             yield from self._creation(birth, fact, weight)
             if birth.name in ops.CONVERSIONS and dtype not in birth.site.text:
                 # A conversion keeps the array's dtype, so a line that spells it out comes first.
-                named = (each for each in inputs_of(birth.site, weight) if dtype in each.line.text)
+                inputs = ranked(inputs_of(birth.site, weight, depth=4))
+                named = [each.line for each in inputs if dtype in each.line.text]
+                # Of a buffer's several arrays, the one that the failing line calls by its name.
+                words = set(_WORDS.findall(self._crash.site.text))
+                named.sort(
+                    key=lambda line: words.isdisjoint(_WORDS.findall(line.text.split("=")[0]))
+                )
                 said = f"The array is made as {dtype} at {{}}."
-                yield from (Lead(each.line, weight * 1.05, said) for each in ranked(named)[:1])
+                yield from (Lead(line, weight * 1.05, said) for line in named[:1])
+                if dtype == "float64":
+                    plain = (each.line for each in inputs if _NUMPY_DEFAULT.search(each.line.text))
+                    said = "At {}, numpy makes an array with no dtype given, so float64."
+                    yield from (Lead(line, weight * 0.9, said) for line in islice(plain, 1))
         else:
             yield lead_at(birth, STRONG * 0.95, fact)
         for step in path[:-1]:

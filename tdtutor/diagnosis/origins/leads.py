@@ -72,10 +72,10 @@ def along(finding: Finding, leads: Iterable[Lead]) -> Finding:
     return replace(finding, origin=lines[0], trail=tuple(lines[1 : 1 + _LONGEST_TRAIL]))
 
 
-def inputs_of(site: Site, weight: float) -> Iterator[Lead]:
+def inputs_of(site: Site, weight: float, depth: int = 3) -> Iterator[Lead]:
     """The lines that can have given a line the arrays, lists or numbers that it used."""
     if node := expression_at(site):
-        yield from fed_by(node, site.filename, weight)
+        yield from fed_by(node, site.filename, weight, depth)
 
 
 def fed_by(node: ast.AST, filename: str, weight: float, depth: int = 3) -> Iterator[Lead]:

@@ -1,6 +1,8 @@
 """Signs of a fault that one step, or the path of one axis, can show."""
 
 import ast
+import re
+from collections import Counter
 from collections.abc import Iterator
 from itertools import takewhile
 
@@ -8,6 +10,7 @@ from tdtutor.diagnosis.origins.axes import (
     axis_path,
     grows,
     last_axis_birth,
+    path_while,
 )
 from tdtutor.diagnosis.origins.clashes import Side
 from tdtutor.diagnosis.origins.crash import Crash
@@ -26,11 +29,12 @@ from tdtutor.recording.history import UNSEEN, Step
 
 RANDOM = ops.names("rand randn randint")
 NEW = ops.FACTORIES | ops.CONVERSIONS | {UNSEEN}
+MEASURES = re.compile(r"len\(|\.shape|\.size\(|\.batch_size")
 CHECK_AXIS = "Check which axis that call is meant to work on, given the shape that it received."
 
 
-def index_leads(side: Side) -> Iterator[Lead]:
-    """The lines that worked out an index, latest first."""
+def index_leads(side: Side, limits: frozenset[int]) -> Iterator[Lead]:
+    """The lines that worked out an index, latest first. `limits` is the size that it indexes."""
     makers = (
         step
         for step, _ in side.step.ancestors()
@@ -46,7 +50,11 @@ def index_leads(side: Side) -> Iterator[Lead]:
             fact = f"The indices come from `{step.name}` at {{}}."
             yield lead_at(step, POSSIBLE * (1 if step.name in NEW else 1.3) * 0.9**at, fact)
             if step.name in ops.REDUCTIONS:  # `argmax` counts along an axis that this line left.
-                yield lead_at(last_axis_birth(step.parents[0]), POSSIBLE * 1.2)
+                scores = step.parents[0]
+                yield lead_at(last_axis_birth(scores), POSSIBLE * 1.2)
+                if scores.shape and scores.shape[-1] not in limits:
+                    last = Side(scores, "size", len(scores.shape) - 1, limits)
+                    yield from rearrangements(axis_path(scores, last.axis), last)
 
 
 def rearrangements(path: list[tuple[Step, int]], side: Side) -> Iterator[Lead]:
@@ -82,6 +90,30 @@ def rearrangements(path: list[tuple[Step, int]], side: Side) -> Iterator[Lead]:
         yield lead_at(step, weight, f"At {{}}, {action_of(step)}, which set the order of the axes.")
 
 
+def near_misses(path: list[tuple[Step, int]], wanted: frozenset[int]) -> Iterator[Lead]:
+    """Steps that would have given this axis a wanted size, had they worked on another axis."""
+    for step, axis in (each for each in path if each[0].is_asked_for and each[0].parents):
+        size, before, said = step.shape[axis], step.parents[0].shape, f"At {{}}, {action_of(step)}."
+        is_indexing = step.name in ("__getitem__", "select")
+        if step.name == "cat" and all(each.shape[axis:][:1] == (size,) for each in step.parents):
+            if (joined := size * len(step.parents)) in wanted:
+                said += f" Joined along axis {axis}, its parts would give the {joined} needed."
+                yield lead_at(step, STRONG, said, CHECK_AXIS, "axis/other-axis-fits")
+        elif step.name == "pad_sequence" and axis < 2 and step.shape[1 - axis] in wanted:
+            said += f" The {step.shape[1 - axis]} needed is on its axis {1 - axis}."
+            advice = "Check `batch_first` there, and in the layers that read it."
+            yield lead_at(step, STRONG * 0.9, said, advice, "axis/moved")
+        elif is_indexing and len(before) == len(step.shape) and len(step.parents) > 1:
+            if before[axis] in wanted:
+                said += f" Before that, the size was the {before[axis]} needed."
+                yield lead_at(step, STRONG * 0.9, said)
+        elif is_indexing and len(before) > len(step.shape):
+            for parts in Counter(before) - Counter(step.shape):
+                if parts > 1 and parts * size in wanted:
+                    said += f" It keeps one part of {parts}, which together hold {parts * size}."
+                    yield lead_at(step, STRONG * 0.95, said)
+
+
 def accident(step: Step, operand: Step) -> Lead | None:
     """A broadcast that grew, or a squeeze that took the batch axis, on the way to an operand."""
     shapes = [parent.shape for parent in step.parents]
@@ -89,7 +121,10 @@ def accident(step: Step, operand: Step) -> Lead | None:
     if is_squeeze and shapes[0][:1] == (1,):
         fact = f"At {{}}, {action_of(step)}: the first axis held one row, so it went too."
         advice = "Name the axis to remove there, as in `squeeze(-1)`, so that a batch stays."
-        if shapes[0].count(1) == 1:
+        if not step.shape and len(shapes[0]) > 1:
+            fact = f"At {{}}, {action_of(step)}: every axis had size 1, so all of them went."
+            advice = "Name the one axis to remove there."
+        elif shapes[0].count(1) == 1:
             advice = "On a larger batch that `squeeze()` does nothing. Check whether it is needed."
         weight = PROVEN * 0.9 if shapes[0].count(1) > 1 else STRONG * 0.9
         return lead_at(step, weight, fact, advice, "broadcast/squeezed-batch")
@@ -109,6 +144,14 @@ def accident(step: Step, operand: Step) -> Lead | None:
             weight = PROVEN * (1.2 if is_unmeant else 1.05)
             return lead_at(step, weight, fact, advice, "broadcast/column-against-flat")
     return None
+
+
+def exported_leads(tensor: Step) -> Iterator[Lead]:
+    """For an array that does not fit, the lines that shaped the tensor which it was."""
+    yield from filter(None, (accident(step, tensor) for step, _ in tensor.ancestors()))
+    birth = path_while(tensor, lambda each: each.shape == tensor.shape)[-1]
+    if birth.is_asked_for:
+        yield lead_at(birth, POSSIBLE * 1.1, f"At {{}}, {action_of(birth)}, which became an array.")
 
 
 def is_spelled_out(step: Step, size: int) -> bool:
@@ -164,7 +207,9 @@ def action_of(step: Step, with_dtype: bool = False) -> str:
     after = step.made if with_dtype else list(step.shape)
     if step.name in NEW or not step.parents:
         is_layer = not step.is_asked_for and not step.library
-        return f"a layer was built with {after}" if is_layer else f"{actor} made {after}"
+        if is_layer:  # A recurrent one makes its first state, of zeros, as it runs.
+            return f"a layer {'made' if step.name == 'zeros' else 'was built with'} {after}"
+        return f"{actor} made {after}"
     if step.name in ops.JOINS:
         return f"{actor} made {after}"
     before = step.parents[0]

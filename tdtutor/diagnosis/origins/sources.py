@@ -12,6 +12,7 @@ from tdtutor.recording.history import Site
 from tdtutor.records import SourceLine
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_COMPREHENSIONS = (ast.ListComp, ast.DictComp, ast.GeneratorExp)
 _SPAN = ("lineno", "end_lineno", "col_offset", "end_col_offset")
 _ADDERS = ("append", "appendleft", "extend", "insert", "add")
 _MOST_INPUTS, _MOST_FEEDERS = 12, 16
@@ -113,9 +114,11 @@ def additions_to(variable: ast.expr, filename: str) -> list[ast.Call]:
 def variables_in(node: ast.AST) -> list[ast.expr]:
     """The names and attributes that a statement's own line, or an expression, reads."""
     part = getattr(node, "iter", None) or getattr(node, "test", None) or node
+    loops = getattr(enclosing(getattr(node, "parent", None), *_COMPREHENSIONS), "generators", [])
     return [
         each
-        for each in ast.walk(part)
+        for whole in [part, *(loop.iter for loop in loops)]
+        for each in ast.walk(whole)
         if isinstance(each, ast.Name | ast.Attribute) and isinstance(each.ctx, ast.Load)
         if getattr(each, "id", "") != "self"
     ]
@@ -141,13 +144,23 @@ def _sources_of(variable: ast.expr, filename: str) -> Iterator[tuple[ast.stmt, a
     made: list[ast.AST] = [*assignments_to(variable, filename), *additions_to(variable, filename)]
     if getattr(getattr(variable, "parent", None), "func", None) is variable:
         defined = (node for node in ast.walk(tree) if isinstance(node, _FUNCTIONS))
-        made = [each for node in defined if node.name == name for each in returns_of(node)]
+        callees = [node for node in defined if node.name == name] or _calls_of(variable, filename)
+        made = [each for node in callees for each in returns_of(node)]
     function = enclosing(variable, *_FUNCTIONS)
     if isinstance(variable, ast.Name) and isinstance(function, _FUNCTIONS):
         made += _arguments_for(name, function, tree)
     for node in made:
         if isinstance(statement := enclosing(node, ast.stmt), ast.stmt):
             yield statement, node
+
+
+def _calls_of(variable: ast.expr, filename: str) -> list[ast.AST]:
+    """The file's only `__call__`, for a variable that is called and may hold such an object."""
+    function = enclosing(variable, *_FUNCTIONS)
+    scope = ast.walk(function or tree_of(filename))
+    defined = (node for node in ast.walk(tree_of(filename)) if isinstance(node, _FUNCTIONS))
+    found: list[ast.AST] = [node for node in defined if node.name == "__call__"]
+    return found if len(found) == 1 and any(_binds(node, variable) for node in scope) else []
 
 
 def _arguments_for(
@@ -160,7 +173,7 @@ def _arguments_for(
         called = getattr(callee, "id", None) or getattr(callee, "attr", None)
         if isinstance(call, ast.Call) and called == getattr(owner, "name", ""):
             yield from call.args[parameters.index(name) :][:1]
-            yield from (keyword.value for keyword in call.keywords if keyword.arg == name)
+            yield from (keyword.value for keyword in call.keywords if keyword.arg in (name, None))
 
 
 def returns_of(function: ast.AST | None) -> list[ast.expr]:

@@ -22,6 +22,7 @@ from tdtutor.diagnosis.origins.leads import (
     supplier_leads,
     where,
 )
+from tdtutor.diagnosis.origins.signs import exported_leads
 from tdtutor.diagnosis.origins.sources import variables_in
 from tdtutor.diagnosis.suspects import Suspects
 from tdtutor.recording.history import History, Supplier
@@ -66,6 +67,7 @@ def traced(
         sides = sides_of(crash, is_known=bool(suspects.values))
         leads = list(Weigher(crash, sides).leads()) if sides else []
         if sides or findings or crash.says(_ABOUT_DATA):
+            leads += exported_leads(crash.exported) if crash.exported and not sides else ()
             leads += _framework_leads(crash, key, is_last_resort=not sides)
     if not leads:
         return findings

@@ -100,6 +100,9 @@ def unjoinable(scene: Scene, join: Join) -> Report | None:
         axes = "batch axes" if is_tensordict(first) else "axes"
         cause = f"The entries of {name.text} have no {axes}, so there is none to join along."
         fix = "Check whether each is one row, which `torch.stack` joins, or has lost its axis."
+        if is_tensordict(first):
+            fix = "Check the `batch_size` that each is built with. Single rows need `torch.stack`."
+            return Report(cause, fix, name.key, suspects=Suspects((first,), "batch_size"))
     elif (
         join.name in CONVERTS
         and is_torch
