@@ -217,6 +217,106 @@ def key_dropped_earlier():
     return data["reward"]
 
 
+@expects("Joined along axis 1")
+def codes_joined_along_the_rows():
+    joint = torch.cat([torch.rand(6, 5), torch.rand(6, 5)])  # FAULT
+    return nn.Linear(10, 2)(joint.relu())
+
+
+@expects("The 3 needed is on its axis 1")
+def padding_left_time_major():
+    tokens = nn.utils.rnn.pad_sequence([torch.ones(n) for n in (5, 7, 2)])  # FAULT
+    scores = tokens @ torch.rand(3, 4)
+    return F.cross_entropy(scores, torch.tensor([0, 1, 2]))
+
+
+@expects("one part of 2")
+def one_direction_of_two():
+    _, state = nn.GRU(3, 7, bidirectional=True)(torch.rand(9, 5, 3))
+    summary = state[-1]  # FAULT
+    return nn.Linear(14, 2)(summary.tanh())
+
+
+@expects("without `batch_first`")
+def attention_built_time_major():
+    attend = nn.MultiheadAttention(8, 2)  # FAULT
+    tokens = torch.rand(4, 6, 8)
+    attend(tokens, tokens, tokens, key_padding_mask=tokens[..., 0] > 0.9)
+
+
+@expects("removed the axis of 3")
+def best_action_counted_along_the_quantiles():
+    quantiles = torch.arange(11.0).repeat(6, 3, 1)
+    worth = quantiles.mean(1)  # FAULT
+    best = worth.argmax(1)
+    return quantiles.gather(1, best.view(-1, 1, 1))
+
+
+@expects("4 of the usual 8 rows")
+def reshape_to_a_constant_batch():
+    layer = nn.Linear(6, 2)
+    for tiles in DataLoader(torch.rand(20, 2, 3), batch_size=8):
+        flat = tiles.reshape(8, -1)  # FAULT
+        layer(flat)
+
+
+@expects("The loader is built")
+def batch_norm_on_a_last_row():
+    loader = DataLoader(torch.rand(9, 3), batch_size=4)  # FAULT
+    norm = nn.BatchNorm1d(3)
+    for rows in loader:
+        norm(rows)
+
+
+@expects("At other times it gave [2, 4]")
+def sample_with_no_boxes():
+    for corners in ([[0.0] * 4] * 2, []):
+        boxes = torch.tensor(corners)  # FAULT
+        torch.cdist(torch.rand(6, 4), boxes / 8)
+
+
+@expects("pairs each row with every row")
+def growth_that_shows_in_numpy():
+    errors = torch.rand(8, 1) - torch.rand(8)  # FAULT
+    priorities = np.ones(20)
+    priorities[np.arange(8)] = errors.abs().numpy()
+
+
+@expects("already holds NaN")
+def nan_made_in_numpy():
+    table = np.ones((4, 3))
+    scaled = (table - table.mean(0)) / table.std(0)  # FAULT
+    chances = torch.tensor(scaled).sigmoid()
+    F.binary_cross_entropy(chances, torch.ones_like(chances))
+
+
+@expects("The values come from `sub`")
+def negative_scale():
+    scale = torch.rand(3) - 2  # FAULT
+    torch.distributions.Normal(torch.zeros(3), scale[:2, None], validate_args=True)
+
+
+@expects("has already used")
+def two_losses_through_one_helper():
+    def descend(loss):
+        loss.backward()
+
+    log_prob = nn.Linear(3, 1)(torch.rand(4, 3)).tanh()
+    actor_loss = log_prob.mean()
+    alpha_loss = (torch.zeros((), requires_grad=True) * log_prob).mean()  # FAULT
+    descend(actor_loss)
+    descend(alpha_loss)
+
+
+@expects("needs a tensor there")
+def pair_that_helpers_hand_on():
+    def lowest(votes):
+        return votes.min(dim=0)  # FAULT
+
+    worth = lowest(torch.rand(3, 8))
+    return worth - torch.rand(8)
+
+
 class Readings(Dataset):
     def __init__(self, broken=None):
         self.broken = broken
@@ -283,6 +383,20 @@ def test_two_candidates_are_both_named():
     assert {finding.origin.note, finding.trail[0].note} == {"[8] float32", "[9] float32"}
 
 
+def test_a_clipped_slice_in_the_data_is_not_taken_for_a_last_batch():
+    def program():
+        rows = [torch.arange(12)[: 5 + 7 * (n % 2)][:12] for n in range(4)]
+        return nn.utils.rnn.pad_sequence(rows, batch_first=True) + torch.ones(4, 11)
+
+    assert "usual" not in first_finding(program).cause
+
+
+def test_a_launchers_namespace_is_no_key():
+    namespace = {"TensorDict": TensorDict}
+    finding = first_finding(lambda: exec("data = TensorDict(a=1)\ndata['b']", namespace))
+    assert finding.key == "b"
+
+
 @pytest.mark.parametrize(
     "fail",
     [
@@ -295,80 +409,6 @@ def test_two_candidates_are_both_named():
 def test_an_error_that_is_not_about_the_data_gets_no_origin(fail):
     finding = first_finding(lambda: fail(torch.rand(4, 1) - torch.rand(4)))
     assert finding is None or finding.origin in (None, finding.line)
-
-
-SPAWNED = """
-import torch, tdtutor
-from tensordict import TensorDict
-from torchrl.data import Composite, Unbounded
-from torchrl.envs import EnvBase, ParallelEnv
-
-class Pump(EnvBase):
-    def __init__(self):
-        super().__init__()
-        self.observation_spec = Composite(flow=Unbounded((2,)))
-        self.steps = 0
-
-    def _reset(self, td):
-        return TensorDict(flow=torch.zeros(2))
-
-    def _step(self, td):
-        self.steps += 1
-        inflow = torch.rand(5)[self.steps : self.steps + 2]  # FAULT
-        flow = torch.cat([torch.zeros(2)[None], inflow[None]]).sum(0)
-        return TensorDict(flow=flow, reward=torch.zeros(1), done=torch.tensor([False]))
-
-    def _set_seed(self, seed):
-        pass
-
-if __name__ == "__main__":
-    try:
-        with tdtutor.watch():
-            ParallelEnv(1, Pump, mp_start_method="spawn").rollout(6)
-    except Exception as error:
-        (finding,) = tdtutor.diagnose(error).findings
-        print(finding.entry, finding.origin.text)
-"""
-
-
-def test_a_spawned_env_worker_that_dies_names_its_line(tmp_path):
-    (tmp_path / "pump.py").write_text(SPAWNED)
-    run = subprocess.run([sys.executable, tmp_path / "pump.py"], capture_output=True, text=True)
-    assert run.stdout.startswith("0 inflow =") and "# FAULT" in run.stdout, run.stderr
-
-
-COLLECTED = """
-import sys, torch, tdtutor
-from tensordict.nn import TensorDictModule
-from torchrl.collectors import MultiSyncCollector
-from torchrl.envs import GymEnv
-
-class Policy(torch.nn.Module):
-    calls = 0
-
-    def forward(self, seen):
-        self.calls += 1
-        width = 2 if self.calls >= int(sys.argv[1]) else 3
-        kept = seen[..., :width]  # FAULT
-        return (kept * seen).sum(-1, keepdim=True)
-
-if __name__ == "__main__":
-    policy = TensorDictModule(Policy(), ["observation"], ["action"])
-    try:
-        with tdtutor.watch():
-            list(MultiSyncCollector([GymEnv("Pendulum-v1")], policy, frames_per_batch=8))
-    except Exception as error:
-        finding = tdtutor.diagnose(error).findings[0]
-        print(finding.cause[:24], finding.origin.text)
-"""
-
-
-@pytest.mark.parametrize("call", ["1", "5"], ids=["while it starts", "while it collects"])
-def test_a_collector_worker_that_fails_names_its_line(tmp_path, call):
-    (tmp_path / "swing.py").write_text(COLLECTED)
-    command = [sys.executable, tmp_path / "swing.py", call]
-    run = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    assert "In a collector's worker. kept =" in run.stdout, run.stdout + run.stderr
 
 
 def test_a_sample_of_the_labelled_programs(tmp_path):

@@ -4,6 +4,7 @@ import ast
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
+from itertools import islice
 from math import prod
 from typing import Any
 
@@ -30,6 +31,7 @@ from tdtutor.diagnosis.origins.sources import (
 )
 from tdtutor.recording.history import History, Step
 from tdtutor.recording.nonfinite import graph_of
+from tdtutor.recording.operations import MOVES
 from tdtutor.records import Finding
 
 _OVERWRITTEN = re.compile(r"\[([\d, ]*)\]\].*is at version (\d+); expected version (\d+)")
@@ -115,6 +117,10 @@ def _second_backward(crash: Crash, loss: Any) -> Finding | None:
         fix = "If it is meant to carry over, `.detach()` it there. If not, reset the total or the "
         fix += "list that keeps it. `retain_graph=True` would only hide this."
         return along(Finding(cause, fix, rule="recurrent/graph-carried"), leads)
+    # A stack or an index only gathers what the calls before it computed.
+    if old[0].name in MOVES:
+        computed = (step for step, lines in old[0].ancestors() if lines)
+        old[:0] = islice((step for step in computed if step.needs_grad), 1)
     cause = f"This loss depends on a tensor made at {where(old[0].site.line())}, whose graph "
     cause += f"{earlier} has already used."
     fix = "If no gradient should flow back through it here, detach it or make it under "

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from tdtutor.diagnosis.origins.axes import axis_path
 from tdtutor.diagnosis.origins.clashes import Side
 from tdtutor.diagnosis.origins.crash import Crash
-from tdtutor.diagnosis.origins.leads import LIKELY, STRONG, Lead, lead_at
+from tdtutor.diagnosis.origins.leads import LIKELY, STRONG, Lead, inputs_of, lead_at
 from tdtutor.diagnosis.origins.signs import action_of, is_clipped
 from tdtutor.diagnosis.origins.sources import expression_at
 from tdtutor.recording import operations as ops
@@ -22,7 +22,18 @@ def is_short_batch(crash: Crash, side: Side) -> bool:
     birth, axis = axis_path(side.step, side.axis)[-1]
     if birth.name in ops.SPLITS:
         return type(birth.options[0]) is int and birth.options[0] > side.size
+    if birth.name == "stack" and birth.is_direct and axis == 0:  # in a collator of the user's
+        return {each.shape[0] for each in crash.results_like(birth)} - {side.size} == side.wanted
     return axis == 0 and (_is_collated(birth) or (not side.is_odd_entry and _is_cut(crash, birth)))
+
+
+def loader_leads(side: Side) -> Iterator[Lead]:
+    """Where the loader is built that gave a batch of one row."""
+    birth, axis = axis_path(side.step, side.axis)[-1]
+    if axis == 0 and side.size == 1 and _is_collated(birth):
+        for lead in inputs_of(birth.site, LIKELY * 1.1, depth=4):
+            if "DataLoader(" in lead.line.text:
+                yield Lead(lead.line, LIKELY * 1.1, "The loader is built at {}.")
 
 
 def fixed_size_leads(crash: Crash, sides: list[Side]) -> Iterator[Lead]:
@@ -30,12 +41,13 @@ def fixed_size_leads(crash: Crash, sides: list[Side]) -> Iterator[Lead]:
     pasts = [_past_of(side.step) for side in sides if side.aspect == "size"]
     steps = list(dict.fromkeys(step for past in pasts for step in past))
     short, full = next(((e, size) for e in steps if (size := _full_size(crash, e))), (None, 0))
-    if short is None:
+    if short is None or (crash.call and not crash.successes):  # It must have passed a full one.
         return
     rows, dataset = short.shape[0], _past_of(short)
     for step in steps:
         is_given = step.is_asked_for and full in step.options and rows not in step.shape
-        if not is_given or step in dataset or _is_measured(step):
+        is_constant = all(full in each.shape for each in crash.results_like(step))
+        if not (is_given and is_constant) or step in dataset or _is_measured(step):
             continue
         fact = f"This batch has {rows} of the usual {full} rows, but at {{}}, {action_of(step)}."
         if step.name in ops.RESHAPES | ops.REPEATS and short in _past_of(step):
@@ -68,7 +80,8 @@ def _is_cut(crash: Crash, step: Step) -> bool:
     if not is_clipped(step, 0):
         return False
     # Batches follow each other. The slices of a sliding window overlap.
-    cuts = [each.options[0] for each in crash.results_like(step)]
+    firsts = (first for each in crash.results_like(step) for first in each.options[:1])
+    cuts = [first for first in firsts if type(first) is slice]
     return all((cut.start or 0) % (cut.stop - (cut.start or 0) or 1) == 0 for cut in cuts)
 
 

@@ -121,7 +121,8 @@ def _index_sides(crash: Crash, name: str) -> Iterator[Side]:
 def _known_sides(crash: Crash, name: str) -> Iterator[Side]:
     """For the functions whose rule for shapes is known here."""
     operands = crash.operands
-    is_pair = len(crash.suspects.values) == len(operands) == 2 and "unlike" in crash.rule
+    is_pair = len(crash.suspects.values) == len(operands) == 2
+    is_pair &= "unlike" in crash.rule or crash.rule == "broadcast/estimator"
     if name in JOINS or (is_pair and not crash.call):
         yield from _entry_sides(crash, name)
     elif name in _PRODUCTS and len(operands) > 1 and all(each.shape for each in operands[:2]):
@@ -220,7 +221,9 @@ def _quoted_sides(crash: Crash) -> Iterator[Side]:
     operands = list(dict.fromkeys(crash.operands))
     quoted = _quoted(crash)
     text = re.sub(_NO_SIZE, "", crash.message)
-    sizes = set(crash.suspects.sizes) or set(map(int, re.findall(r"\b\d+\b", text)))
+    sizes = set(crash.suspects.sizes) or set(
+        map(int, re.findall(r"(?<![\d.])\b\d+\b(?!\.\d)", text))
+    )
     ranks = {len(shape) for shape in shapes} or {len(step.shape) for step in operands[:3]}
     is_comparable = len(shapes) > 1 and not crash.says("weight of size")
     if is_comparable and (len(shapes[0]) == len(shapes[1]) or not crash.suspects.sizes):
@@ -248,5 +251,5 @@ def _quoted_sides(crash: Crash) -> Iterator[Side]:
             facing = {shape[axis] for shape in twins if len(shape) == len(step.shape)}
             if wanted := (facing or sizes) - {step.shape[axis]}:
                 yield Side(step, "size", axis, frozenset(wanted), share)
-            elif not facing:
+            elif not twins:
                 yield Side(step, "size", axis, share=share)

@@ -16,17 +16,21 @@ from tdtutor.recording import Call, failed_call
 from tdtutor.recording.callers import PLUMBING
 from tdtutor.recording.frames import chain_of, source_line, steps_of, texts_of
 from tdtutor.recording.history import UNSEEN, History, Shape, Site, Step
+from tdtutor.records import Finding
 
 _SHAPE = re.compile(r"(?<!\.shape)(?<!\.size)[\[(](-?\d+(?:(?:, ?|x)-?\d+)*),?[\])]")
+_MODULE_DUMP = "TensorDictModule failed with operation"  # Its numbers are those of every layer.
 _MOST_FRAMES = 5
 _MOST_VISITED = 2_000
 
 
 class Crash:
     def __init__(
-        self, error: BaseException, history: History, suspects: Suspects, rule: str
+        self, error: BaseException, history: History, suspects: Suspects, finding: Finding | None
     ) -> None:
-        self.rule, self.family = rule, rule.partition("/")[0]  # of the finding so far
+        # What the rules have made of it so far.
+        self.rule, self.key = (finding.rule, finding.key) if finding else ("", None)
+        self.family = self.rule.partition("/")[0]
         self.error, self.history, self.suspects = error, history, suspects
         self._unseen: dict[int, Step] = {}
         self.chain = _causes_of(error)
@@ -36,7 +40,8 @@ class Crash:
         self.user_steps = [step for step in self.stack if history.is_users(_file_of(step))]
         if self.call and self.call.name == "resize":
             self.call = self._worker_stack() or self.call
-        self.message = " ".join(text for link in self.chain for text in texts_of(link))
+        texts = (text for link in self.chain for text in texts_of(link))
+        self.message = " ".join(text for text in texts if not text.startswith(_MODULE_DUMP))
 
     def _worker_stack(self) -> Call | None:
         """A worker's collation makes room for its stack first, and uneven samples fail there."""
@@ -137,6 +142,12 @@ class Crash:
     def results_like(self, step: Step) -> list[Step]:
         """All that the call which made this step has made."""
         return self._steps_by_call.get((step.site, step.name), [])
+
+    def latest_like(self, step: Step) -> Step | None:
+        """The user's latest result that may be this one, which `vmap` gave back with no history."""
+        made = (each for each in reversed(self.history.steps.values()) if each.is_direct)
+        layout = step.shape[1:], step.dtype
+        return next((each for each in made if (each.shape, each.dtype) == layout), None)
 
     def latest_at(self, filename: str, number: int) -> list[Step]:
         """The latest result of each call on a line."""

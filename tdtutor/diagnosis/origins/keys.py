@@ -10,7 +10,17 @@ from tdtutor.diagnosis.origins.leads import LIKELY, POSSIBLE, STRONG, Lead, fed_
 from tdtutor.diagnosis.origins.sources import enclosing, line_of, tree_of
 from tdtutor.records import Finding, KeyPath
 
-_DROPPING = ("exclude", "pop", "del_", "rename_key_", "remove_columns", "ExcludeTransform")
+_DROPPING = (
+    "exclude",
+    "pop",
+    "del_",
+    "rename_key_",
+    "remove_columns",
+    "ExcludeTransform",
+    "CatTensors",
+    "RenameTransform",
+)
+_RENAMING = ("rename_key_", "RenameTransform", "CatTensors")  # their second argument is written
 _KEEPING = ("select", "SelectTransform")
 _BUILDING = ("TensorDict", "dict", "Composite", "update")
 _QUOTED_KEY = re.compile(r"""key ["'](\w+)["'] not found""")
@@ -29,7 +39,7 @@ def missing_key_leads(crash: Crash, key: KeyPath) -> Iterator[Lead]:
     kept = {node.lineno for _, node, path, use in mentions if use == "keep" and path[0] in key}
     for filename, node, path, use in mentions:
         line, name = line_of(filename, node), _spelling(path)
-        if path == key and use == "drop":
+        if use == "drop" and key in (path, ("next", *path)):
             yield Lead(line, STRONG, f"{{}} removes or renames {name}.")
         elif use == "keep" and node.lineno not in kept:
             yield Lead(line, LIKELY * 1.1, f"{{}} keeps some keys only, and not {_spelling(key)}.")
@@ -116,6 +126,6 @@ def _use_of(node: ast.expr) -> str:
     at = position.index(argument) if argument in position else -1
     if getattr(holder, "arg", "") == "out_keys" or (callee == "TensorDictModule" and at == 2):
         return "write"
-    if callee == "rename_key_" and at == 1:
+    if getattr(holder, "arg", "") == "out_key" or (callee in _RENAMING and at == 1):
         return "write"
     return "drop" if callee in _DROPPING else "keep" if callee in _KEEPING else "read"

@@ -13,9 +13,14 @@ from tdtutor.diagnosis.origins.axes import (
     path_while,
     rank_birth,
 )
-from tdtutor.diagnosis.origins.batches import FOLLOW_THE_BATCH, fixed_size_leads, is_short_batch
+from tdtutor.diagnosis.origins.batches import (
+    FOLLOW_THE_BATCH,
+    fixed_size_leads,
+    is_short_batch,
+)
 from tdtutor.diagnosis.origins.clashes import Side
 from tdtutor.diagnosis.origins.crash import Crash
+from tdtutor.diagnosis.origins.failing_line import failing_line_leads
 from tdtutor.diagnosis.origins.keys import declaration_leads
 from tdtutor.diagnosis.origins.leads import (
     LIKELY,
@@ -29,14 +34,12 @@ from tdtutor.diagnosis.origins.leads import (
     supplier_leads,
 )
 from tdtutor.diagnosis.origins.signs import (
-    CHECK_AXIS,
     MEASURES,
     NEW,
     RANDOM,
     accident,
     action_of,
     changes_layout,
-    fits_along,
     index_leads,
     is_clipped,
     is_spelled_out,
@@ -47,11 +50,10 @@ from tdtutor.diagnosis.origins.signs import (
 )
 from tdtutor.diagnosis.origins.sources import expression_at
 from tdtutor.recording import operations as ops
-from tdtutor.recording.frames import source_line
 from tdtutor.recording.history import UNSEEN, Step
 
+_RECURRENT = ops.names("lstm gru rnn_tanh rnn_relu")
 _RESIZING = ops.REPEATS | ops.names("__getitem__ narrow pad cat diff")
-_ALONG_AN_AXIS = ops.SPLITS | ops.names("split_with_sizes unflatten gather index_select scatter")
 _WORDS = re.compile(r"\b(?!self\b)[a-z_]{3,}", re.IGNORECASE)
 _NUMPY_DEFAULT = re.compile(
     r"\b(np|numpy)\.(zeros|ones|empty|eye|linspace)\((?!.*(dtype|np\.(float|int|uint|bool)))"
@@ -90,54 +92,12 @@ class Weigher:
                 if not step.library and step.name != UNSEEN:
                     yield lead_at(step, WEAK * 0.9**distance * (1 if changes_layout(step) else 0.7))
         if self._crash.user_steps:
-            yield from self._failing_line()
-
-    def _failing_line(self) -> Iterator[Lead]:
-        crash, line = self._crash, self._crash.site.line()
-        given = [*crash.call.args, *crash.call.kwargs.values()] if crash.call else []
-        has_numbers = crash.is_direct and any(type(v) in (int, tuple, list) for v in given[1:])
-        if crash.call and crash.call.name == "__getitem__":
-            index = getattr(crash.expression, "slice", None)
-            has_numbers = not isinstance(index, ast.Name)
-        has_numbers |= bool(re.search(r"\.batch_size ?=|TensorDict\(", crash.site.text))
-        yield Lead(line, POSSIBLE * (1.1 if has_numbers else 0.9 if crash.is_direct else 0.6))
-        yield from inputs_of(crash.site, WEAK)
-        if crash.is_direct and any(s.aspect == "rank" and s.is_near for s in self._sides):
-            yield Lead(line, LIKELY * 0.85)  # It may lack an `unsqueeze`.
-        sized = [side for side in self._sides if side.aspect == "size"]
-        if crash.family == "last-batch":  # Unless an earlier line fixed the size, this one does.
-            yield Lead(line, LIKELY)
-        misplaced = next((side for side in sized if side.is_misplaced), None)
-        if misplaced and not any(side.is_odd_entry for side in sized):
-            # No line on the way has made a wrong size, so this one may lack a step.
-            yield Lead(line, LIKELY * 0.9)
-            if crash.call and crash.call.name in _ALONG_AN_AXIS:
-                fact = (
-                    f"The size that `{crash.call.name}` needs is on another axis of "
-                    f"{list(misplaced.step.shape)}."
-                )
-                yield Lead(line, STRONG * 0.95, fact, CHECK_AXIS, "axis/other-axis-fits")
-        for side in sized:
-            is_join = bool(crash.call and crash.call.name in ops.JOINS)
-            is_literal = has_numbers and all(each.size <= side.size for each in sized)
-            joins_rows = is_join and crash.is_direct and side.axis == 0
-            if is_short_batch(self._crash, side) and (joins_rows or (is_literal and not is_join)):
-                fact = f"The {side.size} is a shorter batch, which {{}} does not allow for."
-                yield Lead(line, STRONG * 1.05, fact, "", "last-batch/fixed-size")
-            elif is_join and crash.is_direct and fits_along(crash, side.axis):
-                yield Lead(line, LIKELY * 0.9, f"They would fit if {{}} joined axis {side.axis}.")
-            elif side is sized[0] and is_join and self._is_ragged(side):
-                yield Lead(line, LIKELY * 1.1, "The lengths vary by nature, and {} needs one.")
-        for depth, step in enumerate(reversed(crash.user_steps[-3:-1])):
-            if step.tb_frame.f_code.co_filename == crash.site.filename:
-                yield Lead(source_line(step), WEAK * 0.8 ** (depth + 1))
-
-    def _is_ragged(self, side: Side) -> bool:
-        sizes = {step.shape[side.axis :][:1] for step in self._crash.operands}
-        return len(sizes) > 2 and bool(self._crash.user_steps) and not self._crash.is_collating
+            yield from failing_line_leads(crash, self._sides)
 
     def _has_changed(self, side: Side) -> bool:
         """Whether the failing call has worked before, and never with this size here."""
+        if side.step not in self._crash.operands:
+            return False
         at, before = self._crash.operands.index(side.step), self._crash.successes
         shapes = [step.parents[at].shape for step in before if at < len(step.parents)]
         return bool(shapes) and all(shape[side.axis :][:1] != (side.size,) for shape in shapes)
@@ -213,6 +173,11 @@ class Weigher:
             factor = 0.7 if borrowed else 1.25 if is_spelled_out(step, size) else 1.0
             yield from (lead.scaled(factor) for lead in self._creation(step, fact))
             return
+        if step.name in _RECURRENT and axis == len(step.shape) - 1:
+            for weight in [each for each in parents if each.is_parameter][:1]:
+                fact = f"The {size} is the width of the `{step.name}` layer that is built at {{}}."
+                yield Lead(weight.site.line(), POSSIBLE * 1.15, fact)
+                return
         before = max(each.shape for each in parents) if step.name == "cat" else parents[0].shape
         is_cut = step.name in _RESIZING and len(before) == len(step.shape)
         # Merging the wrong axes is off by a whole factor. Any other gap was there before the merge.
@@ -287,6 +252,8 @@ class Weigher:
             if "Tensor(" in step.site.text:  # No mode is told of `torch.Tensor(data)`.
                 yield lead_at(step, weight, f"`Tensor` made {step.made} at {{}}.")
             yield from inputs_of(step.site, weight * 0.6)
+            if not self._crash.is_direct and (twin := self._crash.latest_like(step)):
+                yield lead_at(twin, weight * 0.95)
         elif step.library:
             is_loader = step.library == "torch.utils.data"
             yield lead_at(step, WEAK if is_loader else weight * 0.5, fact)
@@ -300,6 +267,9 @@ class Weigher:
             is_passed_on = is_passed_on and any(isinstance(each, ast.Name) for each in given)
             inputs = list(inputs_of(step.site, weight * (1.25 if is_passed_on else 0.8)))
             yield from inputs
+            if not step.is_asked_for:  # A layer's size is often read off a space or a spec.
+                measuring = (lead for lead in inputs if MEASURES.search(lead.line.text))
+                yield from (Lead(lead.line, weight * 0.95) for lead in islice(measuring, 1))
             if step.name in ops.CONVERSIONS and any(_STEPS_ENV.search(e.line.text) for e in inputs):
                 yield from declaration_leads(self._crash, weight * 0.75)
 
@@ -358,7 +328,7 @@ class Weigher:
                 inputs = ranked(inputs_of(birth.site, weight, depth=4))
                 named = [each.line for each in inputs if dtype in each.line.text]
                 # Of a buffer's several arrays, the one that the failing line calls by its name.
-                words = set(_WORDS.findall(self._crash.site.text))
+                words = set(_WORDS.findall(str(self._crash.key)))
                 named.sort(
                     key=lambda line: words.isdisjoint(_WORDS.findall(line.text.split("=")[0]))
                 )
@@ -367,7 +337,8 @@ class Weigher:
                 if dtype == "float64":
                     plain = (each.line for each in inputs if _NUMPY_DEFAULT.search(each.line.text))
                     said = "At {}, numpy makes an array with no dtype given, so float64."
-                    yield from (Lead(line, weight * 0.9, said) for line in islice(plain, 1))
+                    weight *= 1.05 if self._crash.family == "spec" else 0.9  # It broke a promise.
+                    yield from (Lead(line, weight, said) for line in islice(plain, 1))
         else:
             yield lead_at(birth, STRONG * 0.95, fact)
         for step in path[:-1]:

@@ -9,6 +9,7 @@ from tdtutor.diagnosis.origins.sources import (
     expression_at,
     feeders,
     function_of,
+    hands_on,
     line_of,
     returns_of,
     variables_in,
@@ -80,17 +81,10 @@ def inputs_of(site: Site, weight: float, depth: int = 3) -> Iterator[Lead]:
 
 def fed_by(node: ast.AST, filename: str, weight: float, depth: int = 3) -> Iterator[Lead]:
     for statement, distance in feeders(node, filename, depth):
-        share = 0.7 if _hands_on(getattr(statement, "value", None)) else 1.0
+        share = 0.7 if hands_on(getattr(statement, "value", None), filename) else 1.0
         # Of two assignments, the one that calculates more has more room for a mistake.
         share *= 1 + min(len(variables_in(statement)), 10) / 500
         yield Lead(line_of(filename, statement), weight * share * 0.85**distance)
-
-
-def _hands_on(node: ast.AST | None) -> bool:
-    """True for a bare variable, or a call on the object itself or on the env that it wraps."""
-    if isinstance(node, ast.Call):
-        return ast.unparse(node.func).rpartition(".")[0] in ("self", "self.env", "super()")
-    return isinstance(node, ast.Name | ast.Attribute)
 
 
 def supplier_leads(supplier: Supplier, weight: float, made: str = "") -> Iterator[Lead]:
@@ -103,7 +97,9 @@ def supplier_leads(supplier: Supplier, weight: float, made: str = "") -> Iterato
             part, share = _field_of(value, supplier.field), weight * 0.85**at
             statement = enclosing(part, ast.stmt) or part
             yield Lead(line_of(code.co_filename, statement, made), share, fact)
-            inputs = fed_by(part, code.co_filename, share * (1.2 if _hands_on(part) else 0.9))
+            inputs = fed_by(
+                part, code.co_filename, share * (1.2 if hands_on(part, code.co_filename) else 0.9)
+            )
             yield from (lead.scaled(0.9**at) for at, lead in enumerate(ranked(inputs)))
 
 

@@ -1,15 +1,26 @@
 """From a NaN or an infinity back to the call that made it."""
 
 import math
+import re
 from collections.abc import Iterator
 
 from tdtutor.diagnosis.origins.crash import Crash
-from tdtutor.diagnosis.origins.leads import POSSIBLE, PROVEN, STRONG, Lead, along, lead_at, where
+from tdtutor.diagnosis.origins.leads import (
+    POSSIBLE,
+    PROVEN,
+    STRONG,
+    Lead,
+    along,
+    inputs_of,
+    lead_at,
+    where,
+)
 from tdtutor.recording.history import ARRIVAL, INFINITE, NAN, History, Step
 from tdtutor.recording.operations import CONVERSIONS, FACTORIES, MOVES, names
 from tdtutor.records import Finding
 
 ABOUT_VALUES = r"\bnan\b|\binf\b|finite|constraint|within the support|between 0 and 1|probabilit"
+_CAN_MAKE_NAN = re.compile(r" / |\b(log|sqrt)\(|\bnan\b")
 _NORMALISING = names("softmax log_softmax logsumexp scaled_dot_product_attention")
 _SPREADS = names("std var std_mean var_mean")
 _GUARD = (
@@ -97,6 +108,8 @@ def finding_of(birth: Step, sequel: str = "") -> Finding:
         what = "A parameter" if birth.is_parameter else f"Data of shape {list(birth.shape)}"
         cause = f"{what} already holds {kind}{_rows(birth)} when it reaches {place}."
         fix = "No recorded torch call made it. Look at where those values come from."
+        for lead in () if birth.is_parameter else inputs_of(birth.site, POSSIBLE * 1.2):
+            leads.append(lead.scaled(2.4) if _CAN_MAKE_NAN.search(lead.line.text) else lead)
         if birth.is_parameter:
             fix = "Look at the updates before it: the learning rate, and the size of the gradients."
     else:

@@ -4,7 +4,7 @@ import ast
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import takewhile
+from itertools import islice, takewhile
 
 from tdtutor.diagnosis.origins.axes import (
     axis_path,
@@ -23,13 +23,14 @@ from tdtutor.diagnosis.origins.leads import (
     lead_at,
     supplier_leads,
 )
-from tdtutor.diagnosis.origins.sources import expression_at
+from tdtutor.diagnosis.origins.sources import assignments_to, expression_at, line_of
 from tdtutor.recording import operations as ops
 from tdtutor.recording.history import UNSEEN, Step
 
 RANDOM = ops.names("rand randn randint")
 NEW = ops.FACTORIES | ops.CONVERSIONS | {UNSEEN}
 MEASURES = re.compile(r"len\(|\.shape|\.size\(|\.batch_size")
+_SEQUENCE_LAYER = re.compile(r"\b(GRU|LSTM|RNN|MultiheadAttention|Transformer\w*Layer)\(")
 CHECK_AXIS = "Check which axis that call is meant to work on, given the shape that it received."
 
 
@@ -154,6 +155,17 @@ def exported_leads(tensor: Step) -> Iterator[Lead]:
         yield lead_at(birth, POSSIBLE * 1.1, f"At {{}}, {action_of(birth)}, which became an array.")
 
 
+def value_leads(crash: Crash) -> Iterator[Lead]:
+    """For finite values that a distribution refuses, the latest lines that worked them out."""
+    scopes = [dict(frame.f_locals) for frame in crash.library[:3]]
+    # A parameter is read as it was given, before the distribution broadcast it with the others.
+    name = next((scope["param"] for scope in scopes if type(scope.get("param")) is str), "value")
+    for refused in crash.steps_in([scope[name] for scope in scopes if name in scope][:1]):
+        makers = (step for step, _ in refused.ancestors() if not step.library)
+        for at, step in enumerate(islice((e for e in makers if e.name not in ops.MOVES), 4)):
+            yield lead_at(step, LIKELY * 0.75**at, f"The values come from `{step.name}` at {{}}.")
+
+
 def is_spelled_out(step: Step, size: int) -> bool:
     """Whether the user's call has this size as a literal."""
     given = ast.walk(expression_at(step.site) or ast.Pass())
@@ -162,6 +174,16 @@ def is_spelled_out(step: Step, size: int) -> bool:
         and step.name in ops.FACTORIES - RANDOM
         and any(getattr(node, "value", None) == size for node in given)
     )
+
+
+def time_major_leads(crash: Crash) -> Iterator[Lead]:
+    """The line that builds the failing layer, if that takes its steps first by default."""
+    layer = getattr(crash.expression, "func", None)
+    for statement in assignments_to(layer, crash.site.filename) if layer else ():
+        code = ast.unparse(statement)
+        if _SEQUENCE_LAYER.search(code) and "batch_first" not in code:
+            fact = "The layer is built at {} without `batch_first`, so its rows are on axis 1."
+            yield Lead(line_of(crash.site.filename, statement), LIKELY, fact)
 
 
 def fits_along(crash: Crash, axis: int) -> bool:

@@ -2,6 +2,7 @@
 
 import ast
 import linecache
+from collections import deque
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice
@@ -15,6 +16,8 @@ _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _COMPREHENSIONS = (ast.ListComp, ast.DictComp, ast.GeneratorExp)
 _SPAN = ("lineno", "end_lineno", "col_offset", "end_col_offset")
 _ADDERS = ("append", "appendleft", "extend", "insert", "add")
+# A library's `step` or `reset` calls these in the user's env or wrapper.
+_HOOKS = {"step": ("step", "_step", "observation"), "reset": ("reset", "_reset", "observation")}
 _MOST_INPUTS, _MOST_FEEDERS = 12, 16
 
 
@@ -111,6 +114,16 @@ def additions_to(variable: ast.expr, filename: str) -> list[ast.Call]:
     ]
 
 
+def _item_writes_to(variable: ast.expr, filename: str) -> list[ast.expr]:
+    """The values that `variable[...] = value` puts into it."""
+    statements = (node for node in _scope_of(variable, filename) if isinstance(node, ast.Assign))
+    return [
+        each.value
+        for each in statements
+        if isinstance(target := each.targets[0], ast.Subscript) and _is_same(target.value, variable)
+    ]
+
+
 def variables_in(node: ast.AST) -> list[ast.expr]:
     """The names and attributes that a statement's own line, or an expression, reads."""
     part = getattr(node, "iter", None) or getattr(node, "test", None) or node
@@ -126,26 +139,55 @@ def variables_in(node: ast.AST) -> list[ast.expr]:
 
 def feeders(node: ast.AST, filename: str, depth: int = 3) -> Iterator[tuple[ast.stmt, int]]:
     """The statements that can have given an expression its inputs, each with its distance."""
-    level, seen = [node], {enclosing(node, ast.stmt)}
-    for distance in range(1, depth + 1):
-        inputs = (variable for each in level for variable in variables_in(each)[:_MOST_INPUTS])
-        found = (source for variable in inputs for source in _sources_of(variable, filename))
-        level = []
-        for statement, value in found:
+    pending, seen = deque([(node, 1)]), {enclosing(node, ast.stmt)}
+    while pending:
+        reader, distance = pending.popleft()
+        inputs = variables_in(reader)[:_MOST_INPUTS]
+        for statement, value in (each for name in inputs for each in _sources_of(name, filename)):
             if statement not in seen and len(seen) < _MOST_FEEDERS:
                 seen.add(statement)
-                level.append(value)
                 yield statement, distance
+                if hands_on(getattr(statement, "value", None), filename):
+                    pending.appendleft((value, distance))
+                elif distance < depth:
+                    pending.append((value, distance + 1))
+
+
+def hands_on(node: ast.AST | None, filename: str) -> bool:
+    """True for a bare variable, or a call of the object itself, its env or the file's own code."""
+    if isinstance(node, ast.ListComp):
+        node = node.elt
+    if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Name):
+        node = node.value
+    if not isinstance(node, ast.Call):
+        return isinstance(node, ast.Name | ast.Attribute)
+    owner, _, name = ast.unparse(node.func).rpartition(".")
+    is_own = not _returns_by_name(tree_of(filename)).keys().isdisjoint(_HOOKS.get(name, (name,)))
+    return is_own or owner in ("self", "self.env", "super()")
+
+
+def _returns_named(name: str, filename: str) -> list[ast.expr]:
+    """What a call of this name may return, from the file's own functions."""
+    names = _HOOKS.get(name, (name,))
+    return [each for hook in names for each in _returns_by_name(tree_of(filename)).get(hook, ())]
+
+
+@lru_cache(maxsize=32)
+def _returns_by_name(tree: ast.Module) -> dict[str, list[ast.expr]]:
+    found: dict[str, list[ast.expr]] = {}
+    for node in ast.walk(tree):
+        if isinstance(node, _FUNCTIONS):
+            found.setdefault(node.name, []).extend(returns_of(node))
+    return found
 
 
 def _sources_of(variable: ast.expr, filename: str) -> Iterator[tuple[ast.stmt, ast.AST]]:
     """Assignments to it, what the function of its name returns, and what callers pass for it."""
     name, tree = getattr(variable, "id", None) or getattr(variable, "attr", ""), tree_of(filename)
     made: list[ast.AST] = [*assignments_to(variable, filename), *additions_to(variable, filename)]
+    made += _item_writes_to(variable, filename)
     if getattr(getattr(variable, "parent", None), "func", None) is variable:
-        defined = (node for node in ast.walk(tree) if isinstance(node, _FUNCTIONS))
-        callees = [node for node in defined if node.name == name] or _calls_of(variable, filename)
-        made = [each for node in callees for each in returns_of(node)]
+        made = [*(_returns_named(name, filename) or _returns_of_object(variable, filename))]
     function = enclosing(variable, *_FUNCTIONS)
     if isinstance(variable, ast.Name) and isinstance(function, _FUNCTIONS):
         made += _arguments_for(name, function, tree)
@@ -154,13 +196,16 @@ def _sources_of(variable: ast.expr, filename: str) -> Iterator[tuple[ast.stmt, a
             yield statement, node
 
 
-def _calls_of(variable: ast.expr, filename: str) -> list[ast.AST]:
-    """The file's only `__call__`, for a variable that is called and may hold such an object."""
-    function = enclosing(variable, *_FUNCTIONS)
-    scope = ast.walk(function or tree_of(filename))
-    defined = (node for node in ast.walk(tree_of(filename)) if isinstance(node, _FUNCTIONS))
-    found: list[ast.AST] = [node for node in defined if node.name == "__call__"]
-    return found if len(found) == 1 and any(_binds(node, variable) for node in scope) else []
+def _returns_of_object(variable: ast.expr, filename: str) -> list[ast.expr]:
+    """What `__call__` returns, for a class of the file's or a parameter that may hold one."""
+    name, function = getattr(variable, "id", None), enclosing(variable, *_FUNCTIONS)
+    is_given = function is not None and any(_binds(node, variable) for node in ast.walk(function))
+    found = _returns_named("__call__", filename)
+    return [
+        each
+        for each in found
+        if is_given or getattr(enclosing(each, ast.ClassDef), "name", "") == name
+    ]
 
 
 def _arguments_for(

@@ -22,7 +22,7 @@ from tdtutor.diagnosis.origins.leads import (
     supplier_leads,
     where,
 )
-from tdtutor.diagnosis.origins.signs import exported_leads
+from tdtutor.diagnosis.origins.signs import exported_leads, value_leads
 from tdtutor.diagnosis.origins.sources import variables_in
 from tdtutor.diagnosis.suspects import Suspects
 from tdtutor.recording.history import History, Supplier
@@ -36,10 +36,19 @@ _CHECK = (
 _ABOUT_DATA = (
     r"input array|dtype|shape|\bsize\b|broadcast|'(list|tuple|dict|numpy.ndarray)' object|be tensor"
 )
+_OUT_OF_DOMAIN = r"to satisfy the constraint|to be within the support"
 _NO_TENSOR = r"\b(list|tuple|dict|str)\b"
 _ABOUT_KEY = r"not found|NoneType|^\w+$"
 # These errors are about how the failing line itself is written.
-_AT_THE_LINE = ("api/missing", "api/retired", "api/stray", "version/", "lock/", "vector-info/read")
+_AT_THE_LINE = (
+    "api/missing",
+    "api/retired",
+    "api/stray",
+    "version/",
+    "lock/",
+    "vector-info/read",
+    "vector-info/autoreset",
+)
 _NUMPY = r"for axis \d|could not be broadcast|could not broadcast|reshape array|input array"
 _CAST = "Give it the right dtype where it starts, and not at the failing line."
 # A rule of one of these families knows more about the fix than a tensor's history does.
@@ -49,7 +58,7 @@ _SPECIFIC = ("spec", "sample", "rollout", "ragged", "storage", "vector-info", "k
 def traced(
     error: BaseException, history: History, findings: list[Finding], suspects: Suspects
 ) -> list[Finding]:
-    crash = Crash(error, history, suspects, findings[0].rule if findings else "")
+    crash = Crash(error, history, suspects, next(iter(findings), None))
     if not crash.stack:
         return findings
     line = crash.site.line() if crash.user_steps else None
@@ -59,10 +68,13 @@ def traced(
     sides: list[Side] = []
     if crash.rule.startswith(_AT_THE_LINE):
         return [replace(each, origin=line) for each in findings]
-    if key and (suspects.aspect == "presence" or crash.says(_ABOUT_KEY)):
+    is_about_key = crash.says(_ABOUT_KEY) and not crash.is_collating  # A None there is a value.
+    if key and (suspects.aspect == "presence" or is_about_key):
         leads = [*keys.missing_key_leads(crash, key), Lead(crash.site.line(), POSSIBLE * 0.8)]
     elif crash.rule == "api/reset-pair" or (suspects.aspect == "batch_size" and not suspects.sizes):
         leads = _container_leads(crash)
+    elif crash.says(_OUT_OF_DOMAIN) and not findings:
+        leads = list(value_leads(crash))
     else:
         sides = sides_of(crash, is_known=bool(suspects.values))
         leads = list(Weigher(crash, sides).leads()) if sides else []
@@ -91,6 +103,8 @@ def _container_leads(crash: Crash) -> list[Lead]:
                 if is_maker
                 else lead.scaled(0.5)
             )
+    if crash.rule == "batch-size/env":
+        leads += _framework_leads(crash, (), is_last_resort=True)
     leaves = crash.operands[:3]
     return leads + [lead_at(step, POSSIBLE * 1.2) for step in leaves if step.library]
 
@@ -117,7 +131,9 @@ def _framework_leads(crash: Crash, key: tuple[str, ...], is_last_resort: bool) -
 
 def _source_leads(crash: Crash, key: tuple[str, ...]) -> list[Lead]:
     """Where no tensor is involved, the lines that can have made what the failing line read."""
-    leads, node = [Lead(crash.site.line(), POSSIBLE)], crash.expression
+    # A line that a library fails under has mostly just handed its arguments over.
+    leads = [Lead(crash.site.line(), POSSIBLE * (1 if crash.is_direct else 0.8))]
+    node = crash.expression
     if node is None:
         return leads
     named = [each for each in variables_in(node) if (ast.unparse(each),) == key]
@@ -133,7 +149,7 @@ def _symptom(crash: Crash, sides: list[Side], best: list[Lead]) -> Finding | Non
     if not any(lead.fact for lead in best[:3]) and not crash.says(_NUMPY):
         return None
     if not sides:
-        said = crash.message.partition("\n")[0][:200].rstrip(". ")
+        said = crash.message.partition("\n")[0][:200].rstrip(".: ")
         fix = "Check what these lines give against what the failing call expects."
         return Finding(f'The error is "{said}".', fix, rule="operand/origin")
     is_dtype = sides[0].aspect == "dtype"

@@ -51,7 +51,7 @@ def write(scene: Scene, write: BufferWrite) -> Report | None:
         cause += f"{name.text} has batch_size {shape_words(write.given)}."
         fix = "Check what it holds. One step goes in with `add`; many need a `batch_size`, which "
         fix += "for `ndim=2` is [env, time]."
-        return Report(cause, fix, name.key)
+        return Report(cause, fix, name.key, suspects=Suspects((write.given,), "batch_size"))
     if write.stored is UNKNOWN or type(write.written) is list or lazy_members(write.written):
         return None
     lead = int(write.method == "extend")  # axes of the data that count rows
