@@ -317,6 +317,20 @@ def pair_that_helpers_hand_on():
     return worth - torch.rand(8)
 
 
+@expects("The 15 comes from")
+def branch_trimmed_too_far():
+    signal = torch.rand(4, 17)[:, :-1]
+    branch = F.pad(signal, (2, 0))[:, :-3]  # FAULT
+    return signal + branch
+
+
+@expects("float32 starts")
+def ids_of_an_empty_list():
+    none = torch.tensor([])  # FAULT
+    ids = torch.cat([torch.tensor([1, 2]), none])
+    return nn.EmbeddingBag(4, 3)(ids, torch.tensor([0, 2]))
+
+
 class Readings(Dataset):
     def __init__(self, broken=None):
         self.broken = broken
@@ -389,6 +403,14 @@ def test_a_clipped_slice_in_the_data_is_not_taken_for_a_last_batch():
         return nn.utils.rnn.pad_sequence(rows, batch_first=True) + torch.ones(4, 11)
 
     assert "usual" not in first_finding(program).cause
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape", "words"),
+    [(nn.Conv2d(3, 4, 3), (2, 5, 3, 8, 8), "extra axis"), (nn.LSTM(1, 4), (7, 12), "missing axis")],
+)
+def test_a_wrong_number_of_axes_is_not_called_a_wrong_order(layer, shape, words):
+    assert words in first_finding(lambda: layer(torch.rand(shape))).fix
 
 
 def test_a_launchers_namespace_is_no_key():

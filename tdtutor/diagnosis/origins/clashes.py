@@ -27,7 +27,9 @@ _NO_SIZE = r"(dimension|dim|entry|axis)[ =]-?\d+|\b\d-?[dD]\b|\.(shape\[|size\()
 _CHECKS_LAYOUT = re.compile(r"\.(shape|ndim|dim\(|size\(|dtype)")
 _PRODUCTS = names("linear matmul mm bmm mv")
 # Where the indices or the mask are, among these functions' tensors.
-_INDEXING = dict.fromkeys(names("embedding one_hot where invert bincount"), 0) | dict.fromkeys(
+_INDEXING = dict.fromkeys(
+    names("embedding embedding_bag one_hot where invert bincount"), 0
+) | dict.fromkeys(
     names("""
     __getitem__ __setitem__ gather scatter scatter_add index_select take_along_dim cross_entropy
     nll_loss masked_fill masked_select

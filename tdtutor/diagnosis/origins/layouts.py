@@ -112,6 +112,10 @@ class Weigher:
     def _size(self, side: Side) -> Iterator[Lead]:
         path = axis_path(side.step, side.axis)
         births = list(self._size_birth(*path[-1], side.wanted))
+        rivals = (e for e in self._sides if e.aspect == "size" and e.size in side.wanted)
+        cuts = (axis_path(each.step, each.axis)[-1][0] for each in rivals)
+        if any(cut.name in _RESIZING and path[-1][0] in dict(cut.ancestors()) for cut in cuts):
+            births = [lead.scaled(0.8) for lead in births]  # The other size was cut from this one.
         leads = list(rearrangements(path, side))
         leads += () if side.is_odd_entry else near_misses(path, side.wanted)
         rows = {
@@ -120,7 +124,7 @@ class Weigher:
             if each.step is not side.step and each.step.shape
         }
         is_weight = any(step.is_parameter for step, _ in path)
-        if is_weight and side.size in rows:
+        if is_weight and side.wanted and side.size in rows:
             fact = f"The layer's {side.size} is measured at {{}}, and equals the number of rows."
             lines = [lead_at(path[-1][0], WEAK), *inputs_of(path[-1][0].site, WEAK, depth=5)]
             measuring = (lead.line for lead in lines if MEASURES.search(lead.line.text))
@@ -210,10 +214,17 @@ class Weigher:
                     scale = size // old if step.name in ops.RESHAPES else 1
                     shift = 0 if step.name in ops.RESHAPES else old - size
                     fits = {w // scale + shift for w in wanted if scale and w % scale == 0}
+                    if self._feeds_both(path[-1][0]):
+                        continue  # Another size there would move both, and leave the gap.
                     earlier = [*self._size_birth(*path[-1], frozenset(fits), depth + 1)]
                     earlier += near_misses(path, frozenset(fits))
                     factor *= 1 if fits or not wanted else 0.7
                     yield from (lead.scaled(factor) for lead in earlier)
+
+    def _feeds_both(self, step: Step) -> bool:
+        """For a step behind one of the clashing sizes, whether it made the other too."""
+        sized = (side for side in self._sides if side.aspect == "size")
+        return any(axis_path(side.step, side.axis)[-1][0] is step for side in sized)
 
     def _borrowed(
         self, step: Step, size: int, wanted: frozenset[int], depth: int
@@ -337,8 +348,7 @@ class Weigher:
                 if dtype == "float64":
                     plain = (each.line for each in inputs if _NUMPY_DEFAULT.search(each.line.text))
                     said = "At {}, numpy makes an array with no dtype given, so float64."
-                    weight *= 1.05 if self._crash.family == "spec" else 0.9  # It broke a promise.
-                    yield from (Lead(line, weight, said) for line in islice(plain, 1))
+                    yield from (Lead(line, weight * 1.02, said) for line in islice(plain, 1))
         else:
             yield lead_at(birth, STRONG * 0.95, fact)
         for step in path[:-1]:

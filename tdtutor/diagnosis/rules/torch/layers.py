@@ -39,7 +39,7 @@ def layer_input(scene: Scene, operation: Operation) -> Report | None:
     needs = _needs(operation, data.shape) if data.shape else None
     if data.shape is None or needs is None:
         return _hidden_state(scene, operation, data) if data.shape else None
-    words, size, setting = needs
+    (words, size, setting), weight = needs, operation.operand(1, "weight").shape
     cause = f"{has_shape(scene, data)}, but {words}."
     fix = f"Check how the input got this shape. Change {code(setting)} only if the input is right."
     if operation.name == "linear" and len(data.shape) > 1 and prod(data.shape) == size:
@@ -47,6 +47,10 @@ def layer_input(scene: Scene, operation: Operation) -> Report | None:
         fix = "Check for a lost batch axis: given one sample, `Flatten` takes its first axis for "
         fix += "the batch. "
         fix += "A column that should be a row ends here too."
+    elif operation.name.startswith("conv") and len(data.shape) > len(weight or data.shape):
+        fix = "Check for an extra axis, such as time, that is meant to be folded into the rows."
+    elif size == 1 and operation.name != "linear":
+        fix = f"Check for a missing axis of 1, and where the layer's {code(setting)} came from."
     elif size in data.shape:
         cause += f" Its axis {data.shape.index(size)} has that size."
         fix = f"Check the order of its axes, and where the layer's {code(setting)} came from. "
