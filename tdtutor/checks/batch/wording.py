@@ -59,11 +59,10 @@ def unless_shared(finding: Finding, places: list[int]) -> Finding:
         return finding
     named = f"{noun_for(len(places), 'input')} {' and '.join(str(at + 1) for at in places)}"
     doubt = (
-        f"First check whether all rows share {named} (counting from 1), as they do a weight. If "
-        "so, this is no leak: the size matched the batch's by chance. Keep shared tensors in a "
-        "closure. Otherwise:"
+        f"But if all rows share {named} (counting from 1), as they do a weight, this is no leak: "
+        "the size matched the batch's by chance. Keep shared tensors in a closure."
     )
-    return replace(finding, fix=f"{doubt} {finding.fix}")
+    return replace(finding, fix=f"{finding.fix} {doubt}")
 
 
 def padding_finding(
