@@ -413,6 +413,18 @@ def test_a_wrong_number_of_axes_is_not_called_a_wrong_order(layer, shape, words)
     assert words in first_finding(lambda: layer(torch.rand(shape))).fix
 
 
+@pytest.mark.parametrize(
+    "last_of",
+    [
+        lambda rows: [rows[start:stop] for start, stop in [(0, 4), (4, None), (8, 12)]][-1],
+        lambda rows: rows.chunk(np.int64(3))[-1],
+        lambda rows: rows.tensor_split(torch.tensor([4, 8]))[-1],
+    ],
+)
+def test_a_cut_whose_size_was_not_recorded_still_gets_an_origin(last_of):
+    assert first_finding(lambda: last_of(torch.rand(10, 3)) + torch.ones(4, 3)).origin
+
+
 def test_a_launchers_namespace_is_no_key():
     namespace = {"TensorDict": TensorDict}
     finding = first_finding(lambda: exec("data = TensorDict(a=1)\ndata['b']", namespace))

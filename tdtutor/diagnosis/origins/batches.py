@@ -21,7 +21,7 @@ def is_short_batch(crash: Crash, side: Side) -> bool:
         return all(side.size < size for size in side.wanted) and not side.is_misplaced
     birth, axis = axis_path(side.step, side.axis)[-1]
     if birth.name in ops.SPLITS:
-        return type(birth.options[0]) is int and birth.options[0] > side.size
+        return any(type(size) is int and size > side.size for size in birth.options[:1])
     if birth.name == "stack" and birth.is_direct and axis == 0:  # in a collator of the user's
         return {each.shape[0] for each in crash.results_like(birth)} - {side.size} == side.wanted
     return axis == 0 and (_is_collated(birth) or (not side.is_odd_entry and _is_cut(crash, birth)))
@@ -81,7 +81,7 @@ def _is_cut(crash: Crash, step: Step) -> bool:
         return False
     # Batches follow each other. The slices of a sliding window overlap.
     firsts = (first for each in crash.results_like(step) for first in each.options[:1])
-    cuts = [first for first in firsts if type(first) is slice]
+    cuts = [first for first in firsts if type(first) is slice and first.stop is not None]
     return all((cut.start or 0) % (cut.stop - (cut.start or 0) or 1) == 0 for cut in cuts)
 
 
