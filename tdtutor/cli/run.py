@@ -18,8 +18,8 @@ from typing import Any
 
 import tdtutor
 from tdtutor.errors import UserError
-from tdtutor.recording.frames import chain_of, steps_of
 from tdtutor.render.run_report import RunReport, entry_for
+from tdtutor.trace.frames import chain_of, steps_of
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -149,7 +149,7 @@ def _without_own_frames(error: BaseException) -> TracebackType | None:
     shown = None
     for step in reversed(list(steps_of(error))):
         module = step.tb_frame.f_globals.get("__name__")
-        if module not in (__name__, "tdtutor.recording.recorder"):
+        if module not in (__name__, "tdtutor.trace.recorder"):
             shown = TracebackType(shown, step.tb_frame, step.tb_lasti, step.tb_lineno)
     return shown
 

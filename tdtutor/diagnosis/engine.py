@@ -14,10 +14,10 @@ from tdtutor.diagnosis.registry import all_rules
 from tdtutor.diagnosis.reports import Report, finding_of
 from tdtutor.diagnosis.scene import Scene, scenes_of
 from tdtutor.diagnosis.suspects import Suspects
-from tdtutor.recording import was_watched
-from tdtutor.recording.frames import chain_of, source_line
 from tdtutor.records import Finding
 from tdtutor.render.findings import Findings
+from tdtutor.trace import was_watched
+from tdtutor.trace.frames import chain_of, source_line
 
 logger = logging.getLogger("tdtutor.diagnosis")
 logger.addHandler(logging.NullHandler())

@@ -28,7 +28,7 @@ from tdtutor.adapters.tensordict import is_tensordict
 from tdtutor.adapters.torch import PLUMBING
 from tdtutor.diagnosis.scene import Scene
 from tdtutor.layout.values import is_array, shape_of
-from tdtutor.recording import failed_call
+from tdtutor.trace import failed_call
 
 _TRUTH_TESTS = ("TO_BOOL", "POP_JUMP", "JUMP_IF", "UNARY_NOT")
 # An operator goes by its sign, which is also how a finding shows it.

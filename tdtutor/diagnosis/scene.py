@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from tdtutor.adapters.frames import Frame, Stack
 from tdtutor.adapters.objects import UNKNOWN
 from tdtutor.diagnosis.reading import Reader
-from tdtutor.recording.frames import chain_of, is_user_step, steps_of
+from tdtutor.trace.frames import chain_of, is_user_step, steps_of
 
 # Deep recursion repeats itself, so its middle adds nothing.
 _OUTER_FRAMES, _INNER_FRAMES = 40, 80
@@ -97,7 +97,7 @@ def _frames_of(error: BaseException) -> tuple[list[Frame], int | None]:
         if frame.name == "handle_torch_function":
             if frames and frames[-1].step.tb_next is step:
                 frames.pop()  # the function that handed over is entered again below
-        elif frame.module.startswith("tdtutor.recording") and frames:
+        elif frame.module.startswith("tdtutor.trace") and frames:
             recorded_at = len(frames) - 1
         elif frame.name != "__torch_function__" and frame.package != "tdtutor":
             # A comprehension has cleared its variables. What goes by their names now is another's.

@@ -13,11 +13,11 @@ from tdtutor.layout.describing import family_of, layout_of
 from tdtutor.layout.summaries import Summary, bounded, message_of
 from tdtutor.lesson.printing import transcribed
 from tdtutor.lesson.shapes import SourceShapes
-from tdtutor.recording.frames import user_line
 from tdtutor.records import Outcome
 from tdtutor.render.outcomes import NO_MESSAGE
 from tdtutor.render.pictures import Drawing
 from tdtutor.render.view import View
+from tdtutor.trace.frames import user_line
 
 LONGEST_DISPLAY = 4000
 

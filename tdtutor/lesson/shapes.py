@@ -14,11 +14,11 @@ from typing import Any
 
 from tdtutor.course.sources import Source
 from tdtutor.layout.describing import family_of
-from tdtutor.recording.callers import route_to
-from tdtutor.recording.frames import steps_of
-from tdtutor.recording.history import Site
 from tdtutor.render.listings import RAISES
 from tdtutor.render.plain import shape_text
+from tdtutor.trace.callers import route_to
+from tdtutor.trace.frames import steps_of
+from tdtutor.trace.history import Site
 
 MOST_SHOWN = 3  # steps of one statement, different runs of it, or items of a tuple
 

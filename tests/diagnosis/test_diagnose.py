@@ -21,7 +21,7 @@ from torch.utils.data import DataLoader
 from tdtutor import diagnose, show, watch
 from tdtutor.diagnosis import engine, rules
 from tdtutor.diagnosis.reports import LONGEST
-from tdtutor.recording.frames import is_user_code, user_line
+from tdtutor.trace.frames import is_user_code, user_line
 
 
 def uneven_stack(key="depth"):

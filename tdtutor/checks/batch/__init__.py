@@ -11,7 +11,7 @@ from tdtutor.checks.batch.inputs import shapes_in
 from tdtutor.checks.batch.pieces import make_grid, partitions_of
 from tdtutor.checks.seeding import seeded
 from tdtutor.errors import UserError
-from tdtutor.recording.interception import unrecorded
+from tdtutor.trace.interception import unrecorded
 
 
 def check_batch(

@@ -15,7 +15,7 @@ from tdtutor.checks.batch.tracing import Call, Calls, Trace
 from tdtutor.checks.batch.undoing import Journal, tensors_in, writes_in_place
 from tdtutor.checks.seeding import reseed
 from tdtutor.errors import UserError
-from tdtutor.recording.interception import Interception
+from tdtutor.trace.interception import Interception
 
 _TAKE_DROPOUT = {"scaled_dot_product_attention", "multi_head_attention_forward"}
 _TAKE_DROPOUT |= {"lstm", "gru", "rnn_tanh", "rnn_relu"}

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from tdtutor.checks.batch.results import differing
-from tdtutor.recording.frames import is_user_code, line_in
 from tdtutor.records import SourceLine
+from tdtutor.trace.frames import is_user_code, line_in
 
 MOST_STEPS = 20_000
 MOST_ELEMENTS = 50_000_000

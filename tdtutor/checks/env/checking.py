@@ -15,10 +15,10 @@ from tdtutor.checks.env.values import Values
 from tdtutor.checks.seeding import SEED, seeded
 from tdtutor.course.teaching import with_lesson
 from tdtutor.diagnosis import diagnose
-from tdtutor.recording.frames import user_line
 from tdtutor.records import Finding, KeyPath
 from tdtutor.render import markup
 from tdtutor.render.findings import Findings
+from tdtutor.trace.frames import user_line
 
 FEWEST_STEPS = 200
 MOST_STEPS = 1000

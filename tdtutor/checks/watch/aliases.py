@@ -9,9 +9,9 @@ from torch import Tensor
 from tdtutor.checks.watch.sites import Log, expression_at
 from tdtutor.diagnosis.origins.leads import where
 from tdtutor.diagnosis.origins.sources import additions_to, line_of, variables_in
-from tdtutor.recording.history import History, Site, Step
-from tdtutor.recording.recorder import has_address
 from tdtutor.records import Finding, SourceLine
+from tdtutor.trace.history import History, Site, Step
+from tdtutor.trace.recorder import has_address
 
 
 class Aliases:

@@ -2,8 +2,8 @@
 
 from tdtutor.checks.watch.sites import Event, Log
 from tdtutor.diagnosis.origins import nans
-from tdtutor.recording.history import ARRIVAL, NAN, History, Step
-from tdtutor.recording.operations import CONVERSIONS, MOVES, names
+from tdtutor.trace.history import ARRIVAL, NAN, History, Step
+from tdtutor.trace.operations import CONVERSIONS, MOVES, names
 
 _MASKING = names("where masked_fill nan_to_num nanmean nansum nanmedian fmax fmin __setitem__")
 _TESTS = names("isnan isfinite")

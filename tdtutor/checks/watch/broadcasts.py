@@ -24,10 +24,10 @@ from tdtutor.checks.watch.growth import (
 )
 from tdtutor.checks.watch.sites import Event, Log
 from tdtutor.diagnosis.origins.axes import grows
-from tdtutor.recording.callers import route_to
-from tdtutor.recording.history import Site, Step
-from tdtutor.recording.operations import BROADCASTING, CASTS, COPIES, LOSSES, names
 from tdtutor.render.findings import place_text
+from tdtutor.trace.callers import route_to
+from tdtutor.trace.history import Site, Step
+from tdtutor.trace.operations import BROADCASTING, CASTS, COPIES, LOSSES, names
 
 _KEEPING = CASTS | COPIES | {"neg"}
 _ELEMENTWISE = (BROADCASTING | _KEEPING) | names("""

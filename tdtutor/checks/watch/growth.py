@@ -10,9 +10,9 @@ from tdtutor.checks.watch.sites import Event, as_key, parent_of
 from tdtutor.diagnosis.origins.axes import grows, last_axis_birth
 from tdtutor.diagnosis.origins.sources import assignments_to
 from tdtutor.layout.describing import lineup_of
-from tdtutor.recording.history import UNSEEN, Site, Step
-from tdtutor.recording.nonfinite import is_readable
 from tdtutor.records import Finding
+from tdtutor.trace.history import UNSEEN, Site, Step
+from tdtutor.trace.nonfinite import is_readable
 
 Pair = tuple[torch.Tensor, torch.Tensor]
 

@@ -7,8 +7,8 @@ import torch
 
 from tdtutor.checks.watch.sites import Event, Log, as_key, parent_of
 from tdtutor.diagnosis.origins.axes import axis_path
-from tdtutor.recording.history import Site, Step
 from tdtutor.records import Finding
+from tdtutor.trace.history import Site, Step
 
 _SPREADS = ("std", "var", "std_mean", "var_mean")
 

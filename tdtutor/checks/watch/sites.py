@@ -10,9 +10,9 @@ import executing
 import torch
 
 from tdtutor.diagnosis.origins.sources import statement_at
-from tdtutor.recording import Call
-from tdtutor.recording.history import Site, Step
 from tdtutor.records import Finding
+from tdtutor.trace import Call
+from tdtutor.trace.history import Site, Step
 
 _IGNORE = re.compile(r"#.*\btdtutor:\s*ignore\b")
 _LONGEST_QUOTE = 48

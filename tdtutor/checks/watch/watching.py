@@ -15,14 +15,14 @@ from tdtutor.checks.watch.broadcasts import Broadcasts
 from tdtutor.checks.watch.single_rows import SingleRows
 from tdtutor.checks.watch.sites import Event, Log
 from tdtutor.course.teaching import with_lesson
-from tdtutor.recording import Call
-from tdtutor.recording.callers import Files
-from tdtutor.recording.history import History, Step
-from tdtutor.recording.recorder import Observer, Recorder
 from tdtutor.records import Finding
 from tdtutor.render.findings import FindingList, Findings
 from tdtutor.render.plain import noun_for
 from tdtutor.render.view import View
+from tdtutor.trace import Call
+from tdtutor.trace.callers import Files
+from tdtutor.trace.history import History, Step
+from tdtutor.trace.recorder import Observer, Recorder
 
 _READ = frozenset(("shape", "ndim", "dtype", "requires_grad", "numel", "data_ptr", "__len__"))
 

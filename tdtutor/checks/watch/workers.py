@@ -22,12 +22,12 @@ from tdtutor.diagnosis import diagnose
 from tdtutor.diagnosis.origins.leads import LIKELY, along, supplier_leads
 from tdtutor.diagnosis.origins.sources import line_of, statement_at
 from tdtutor.diagnosis.origins.workers import Report
-from tdtutor.recording.frames import is_user_code, steps_of, texts_of, user_line
-from tdtutor.recording.history import History, Supplier
-from tdtutor.recording.patches import Patch
-from tdtutor.recording.recorder import Recorder
-from tdtutor.recording.suppliers import methods_behind
 from tdtutor.records import Finding, SourceLine
+from tdtutor.trace.frames import is_user_code, steps_of, texts_of, user_line
+from tdtutor.trace.history import History, Supplier
+from tdtutor.trace.patches import Patch
+from tdtutor.trace.recorder import Recorder
+from tdtutor.trace.suppliers import methods_behind
 
 _KINDS = {
     "torch.utils.data._utils.worker._worker_loop": "loader",

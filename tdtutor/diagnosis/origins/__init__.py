@@ -2,8 +2,8 @@
 
 from tdtutor.diagnosis.origins.workers import worker_findings
 from tdtutor.diagnosis.suspects import Suspects
-from tdtutor.recording.failures import history_of
 from tdtutor.records import Finding
+from tdtutor.trace.failures import history_of
 
 
 def with_origins(

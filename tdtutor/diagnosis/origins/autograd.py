@@ -29,10 +29,10 @@ from tdtutor.diagnosis.origins.sources import (
     tree_of,
     variables_in,
 )
-from tdtutor.recording.history import History, Step
-from tdtutor.recording.nonfinite import graph_of
-from tdtutor.recording.operations import MOVES
 from tdtutor.records import Finding
+from tdtutor.trace.history import History, Step
+from tdtutor.trace.nonfinite import graph_of
+from tdtutor.trace.operations import MOVES
 
 _OVERWRITTEN = re.compile(r"\[([\d, ]*)\]\].*is at version (\d+); expected version (\d+)")
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from tdtutor.recording.history import Step
-from tdtutor.recording.operations import BROADCASTING, CASTS, JOINS, REORDERINGS
+from tdtutor.trace.history import Step
+from tdtutor.trace.operations import BROADCASTING, CASTS, JOINS, REORDERINGS
 
 _LAYERS = ("linear", "conv1d", "conv2d", "conv3d", "embedding")
 

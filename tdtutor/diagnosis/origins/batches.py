@@ -9,8 +9,8 @@ from tdtutor.diagnosis.origins.crash import Crash
 from tdtutor.diagnosis.origins.leads import LIKELY, STRONG, Lead, inputs_of, lead_at
 from tdtutor.diagnosis.origins.signs import action_of, is_clipped
 from tdtutor.diagnosis.origins.sources import expression_at
-from tdtutor.recording import operations as ops
-from tdtutor.recording.history import Step
+from tdtutor.trace import operations as ops
+from tdtutor.trace.history import Step
 
 FOLLOW_THE_BATCH = "Take that size from the batch at hand, and not from a constant."
 

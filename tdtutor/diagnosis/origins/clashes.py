@@ -8,8 +8,8 @@ from itertools import combinations
 from math import prod
 
 from tdtutor.diagnosis.origins.crash import Crash
-from tdtutor.recording.history import Shape, Step
-from tdtutor.recording.operations import BROADCASTING, JOINS, LOSSES, RESHAPES, names
+from tdtutor.trace.history import Shape, Step
+from tdtutor.trace.operations import BROADCASTING, JOINS, LOSSES, RESHAPES, names
 
 _ABOUT_DTYPE = (
     r"dtype|scalar ?type|not implemented for|can't be cast|cannot be cast|(in|out)put type"

@@ -12,11 +12,11 @@ from tdtutor.diagnosis.origins.sources import expression_at, statement_at, varia
 from tdtutor.diagnosis.suspects import Suspects
 from tdtutor.layout.values import dtype_of, is_tensor, shape_of
 from tdtutor.layout.walking import Budget, walk
-from tdtutor.recording import Call, failed_call
-from tdtutor.recording.callers import PLUMBING
-from tdtutor.recording.frames import chain_of, source_line, steps_of, texts_of
-from tdtutor.recording.history import UNSEEN, History, Shape, Site, Step
 from tdtutor.records import Finding
+from tdtutor.trace import Call, failed_call
+from tdtutor.trace.callers import PLUMBING
+from tdtutor.trace.frames import chain_of, source_line, steps_of, texts_of
+from tdtutor.trace.history import UNSEEN, History, Shape, Site, Step
 
 _SHAPE = re.compile(r"(?<!\.shape)(?<!\.size)[\[(](-?\d+(?:(?:, ?|x)-?\d+)*),?[\])]")
 _MODULE_DUMP = "TensorDictModule failed with operation"  # Its numbers are those of every layer.

@@ -23,8 +23,8 @@ from tdtutor.diagnosis.origins.signs import (
     fits_along,
     time_major_leads,
 )
-from tdtutor.recording import operations as ops
-from tdtutor.recording.frames import source_line
+from tdtutor.trace import operations as ops
+from tdtutor.trace.frames import source_line
 
 _ALONG_AN_AXIS = ops.SPLITS | ops.names("split_with_sizes unflatten gather index_select scatter")
 

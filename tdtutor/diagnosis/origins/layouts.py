@@ -49,8 +49,8 @@ from tdtutor.diagnosis.origins.signs import (
     spare_axis_leads,
 )
 from tdtutor.diagnosis.origins.sources import expression_at
-from tdtutor.recording import operations as ops
-from tdtutor.recording.history import UNSEEN, Step
+from tdtutor.trace import operations as ops
+from tdtutor.trace.history import UNSEEN, Step
 
 _RECURRENT = ops.names("lstm gru rnn_tanh rnn_relu")
 _RESIZING = ops.REPEATS | ops.names("__getitem__ narrow pad cat diff")

@@ -14,8 +14,8 @@ from tdtutor.diagnosis.origins.sources import (
     returns_of,
     variables_in,
 )
-from tdtutor.recording.history import Site, Step, Supplier
 from tdtutor.records import Finding, SourceLine
+from tdtutor.trace.history import Site, Step, Supplier
 
 # Weights of evidence. Only their order and their ratios matter.
 PROVEN, STRONG, LIKELY, POSSIBLE, WEAK = 10.0, 8.0, 6.0, 4.0, 1.5

@@ -15,9 +15,9 @@ from tdtutor.diagnosis.origins.leads import (
     lead_at,
     where,
 )
-from tdtutor.recording.history import ARRIVAL, INFINITE, NAN, History, Step
-from tdtutor.recording.operations import CONVERSIONS, FACTORIES, MOVES, names
 from tdtutor.records import Finding
+from tdtutor.trace.history import ARRIVAL, INFINITE, NAN, History, Step
+from tdtutor.trace.operations import CONVERSIONS, FACTORIES, MOVES, names
 
 ABOUT_VALUES = r"\bnan\b|\binf\b|finite|constraint|within the support|between 0 and 1|probabilit"
 _CAN_MAKE_NAN = re.compile(r" / |\b(log|sqrt)\(|\bnan\b")

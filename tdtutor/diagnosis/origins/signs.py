@@ -24,8 +24,8 @@ from tdtutor.diagnosis.origins.leads import (
     supplier_leads,
 )
 from tdtutor.diagnosis.origins.sources import assignments_to, expression_at, line_of
-from tdtutor.recording import operations as ops
-from tdtutor.recording.history import UNSEEN, Step
+from tdtutor.trace import operations as ops
+from tdtutor.trace.history import UNSEEN, Step
 
 RANDOM = ops.names("rand randn randint")
 NEW = ops.FACTORIES | ops.CONVERSIONS | {UNSEEN}

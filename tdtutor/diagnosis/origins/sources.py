@@ -8,9 +8,9 @@ from functools import lru_cache
 from itertools import islice
 from types import CodeType
 
-from tdtutor.recording.frames import line_at
-from tdtutor.recording.history import Site
 from tdtutor.records import SourceLine
+from tdtutor.trace.frames import line_at
+from tdtutor.trace.history import Site
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _COMPREHENSIONS = (ast.ListComp, ast.DictComp, ast.GeneratorExp)

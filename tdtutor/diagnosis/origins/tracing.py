@@ -25,9 +25,9 @@ from tdtutor.diagnosis.origins.leads import (
 from tdtutor.diagnosis.origins.signs import exported_leads, value_leads
 from tdtutor.diagnosis.origins.sources import variables_in
 from tdtutor.diagnosis.suspects import Suspects
-from tdtutor.recording.history import History, Supplier
-from tdtutor.recording.suppliers import supplier_in
 from tdtutor.records import Finding
+from tdtutor.trace.history import History, Supplier
+from tdtutor.trace.suppliers import supplier_in
 
 _CHECK = (
     "Check which of these lines gives something other than you meant, and change that one. "

@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass, replace
 
-from tdtutor.recording.frames import chain_of, is_user_code, line_at, steps_of, texts_of, user_line
-from tdtutor.recording.history import History
 from tdtutor.records import Finding, SourceLine
+from tdtutor.trace.frames import chain_of, is_user_code, line_at, steps_of, texts_of, user_line
+from tdtutor.trace.history import History
 
 _ENTRY = re.compile(r'File "(.+)", line (\d+), in (\S+)\n(?: {4}(.*))?')
 _LOADER_WORKER = re.compile(r"in DataLoader worker process (\d+)")

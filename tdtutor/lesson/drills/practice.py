@@ -12,10 +12,10 @@ from tdtutor.lesson.drills.behaviour import SEEDS, SHOWN_SEED, Difference, Run
 from tdtutor.lesson.drills.operators import KINDS
 from tdtutor.lesson.drills.views import Part
 from tdtutor.lesson.notebook_io import progress_line
-from tdtutor.recording.frames import user_line
 from tdtutor.render import lessons, markup
 from tdtutor.render.findings import link_html
 from tdtutor.render.view import View
+from tdtutor.trace.frames import user_line
 
 _NEXT = "For another, press New drill in the course panel, or run `tdtutor drill`."
 

@@ -22,8 +22,8 @@ from tdtutor.diagnosis.wording import code, describe, field_words, keys_code, mi
 from tdtutor.layout.describing import lineup_of
 from tdtutor.layout.values import is_tensor, shape_of
 from tdtutor.layout.walking import holds_arrays, leaves_of, walk
-from tdtutor.recording.frames import is_user_code
 from tdtutor.records import KeyPath, Mismatch
+from tdtutor.trace.frames import is_user_code
 
 _DATA_LIBRARY = re.compile(r"[\\/](torch|tensordict|numpy|transformers)[\\/]")
 _DATA_CALL = re.compile(r"torch\.|np\.|stack|\.view\(|\.reshape\(")

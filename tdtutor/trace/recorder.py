@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from tdtutor.recording import nonfinite, patches
-from tdtutor.recording.callers import LIBRARY, OPTIMIZER, USER, Files, route_to
-from tdtutor.recording.failures import Call, attach
-from tdtutor.recording.history import FINITE, UNSEEN, History, Site, Step, Write
-from tdtutor.recording.operations import COPIES, FACTORIES, JOINS, Operation, operation_of
-from tdtutor.recording.suppliers import supplier_in
+from tdtutor.trace import nonfinite, patches
+from tdtutor.trace.callers import LIBRARY, OPTIMIZER, USER, Files, route_to
+from tdtutor.trace.failures import Call, attach
+from tdtutor.trace.history import FINITE, UNSEEN, History, Site, Step, Write
+from tdtutor.trace.operations import COPIES, FACTORIES, JOINS, Operation, operation_of
+from tdtutor.trace.suppliers import supplier_in
 
 Observer = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any], Any, Site], None]
 

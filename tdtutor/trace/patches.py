@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.overrides import handle_torch_function
 
-from tdtutor.recording.history import History
+from tdtutor.trace.history import History
 
 _from_numpy = torch.from_numpy
 _has_torch_function = torch.overrides.has_torch_function

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 
 from tdtutor.errors import UserError
-from tdtutor.recording.frames import is_user_code
+from tdtutor.trace.frames import is_user_code
 
 USER, LIBRARY, OPTIMIZER, TOOL = "user", "library", "optimizer", "tool"
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from inspect import getattr_static
 from types import CodeType, FrameType, FunctionType
 
-from tdtutor.recording.history import Supplier
+from tdtutor.trace.history import Supplier
 
 # The library functions that ask for data, and the methods of the user's that answer each.
 _STEP = ("observation", "_apply_transform", "_call", "_step", "step")

@@ -10,8 +10,8 @@ import torch
 from torch import nn
 
 from tdtutor import watch
-from tdtutor.recording import failed_call, was_watched
-from tdtutor.recording.history import History
+from tdtutor.trace import failed_call, was_watched
+from tdtutor.trace.history import History
 
 
 def test_functions_layers_and_odd_values_behave_the_same_under_watch():

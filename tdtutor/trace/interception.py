@@ -6,7 +6,7 @@ from typing import Any
 
 from torch.overrides import TorchFunctionMode, _get_current_function_mode, _pop_mode_temporarily
 
-from tdtutor.recording.recorder import Recorder
+from tdtutor.trace.recorder import Recorder
 
 Hook = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from tdtutor.recording.frames import chain_of, steps_of
-from tdtutor.recording.history import History
-from tdtutor.recording.operations import operation_of
+from tdtutor.trace.frames import chain_of, steps_of
+from tdtutor.trace.history import History
+from tdtutor.trace.operations import operation_of
 
 _RECORDER = os.path.join(os.path.dirname(__file__), "recorder.py")
 _ATTRIBUTE = "_tdtutor_history"

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-from tdtutor.recording.frames import line_in
 from tdtutor.records import SourceLine
+from tdtutor.trace.frames import line_in
 
 Shape = tuple[int, ...]
 

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tdtutor.recording.history import ARRIVAL, FINITE, INFINITE, NAN, History, Step
-from tdtutor.recording.operations import FACTORIES, MOVES, UNINITIALISED, names
+from tdtutor.trace.history import ARRIVAL, FINITE, INFINITE, NAN, History, Step
+from tdtutor.trace.operations import FACTORIES, MOVES, UNINITIALISED, names
 
 # At some finite values, these have no finite gradient.
 STEEP = names("""

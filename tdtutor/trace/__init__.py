@@ -1,5 +1,5 @@
 """Record where each tensor came from. Importing this package loads no torch."""
 
-from tdtutor.recording.failures import Call, failed_call, was_watched
+from tdtutor.trace.failures import Call, failed_call, was_watched
 
 __all__ = ["Call", "failed_call", "was_watched"]
