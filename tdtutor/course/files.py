@@ -2,13 +2,21 @@
 
 import io
 import os
+import re
 import shutil
+import sys
+import time
 import tokenize
 import uuid
+from contextlib import suppress
 from json import detect_encoding
 from pathlib import Path
+from typing import Any
 
 from tdtutor.errors import UserError
+
+_HEAD = 65_536  # bytes, enough to tell a file's kind
+_LOCKED_WAITS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)  # seconds
 
 
 def decode(data: bytes, errors: str = "strict", encoding: str | None = None) -> str:
@@ -45,14 +53,54 @@ def write_whole(path: Path, data: bytes) -> None:
             if path.is_file():
                 shutil.copymode(path, draft)
             file.write(data)
-        os.replace(draft, path)
+        _replace(draft, path)
     finally:
         draft.unlink(missing_ok=True)
 
 
+def _replace(draft: Path, path: Path) -> None:
+    """Windows refuses for as long as anyone has the file open, as the panel does when it polls."""
+    for wait in _LOCKED_WAITS if sys.platform == "win32" else ():
+        with suppress(PermissionError):
+            return os.replace(draft, path)
+        time.sleep(wait)
+    os.replace(draft, path)
+
+
+def check_output(path: Path, flag: str, kind: str, start: str | bytes) -> None:
+    """Refuse an output path that cannot be written, or that holds a file of another kind.
+
+    `start` is a regular expression that the beginning of a file of this `kind` matches.
+    """
+    if path.is_dir():
+        raise UserError(f"{path} is a folder. Give {flag} the name of a file.")
+    if _is_stream(path):
+        return
+    if path.exists() and path.stat().st_size:
+        with path.open("rb") as file:
+            head = file.read(_HEAD)
+        text: Any = head if isinstance(start, bytes) else decode(head, "replace")
+        if not re.match(start, text):
+            raise UserError(
+                f"{flag} would overwrite {path}, which is not {kind}. "
+                f"Put the name of a new file after {flag}."
+            )
+    folder = next(parent for parent in path.resolve().parents if parent.exists())
+    is_read_only = path.exists() and not os.access(path, os.W_OK)
+    if is_read_only or not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise UserError(f"Cannot write {path}. Give {flag} a file that you can write to.")
+
+
 def write_through(path: Path, data: bytes) -> None:
     """Write to a path that the user named, which may be a link, a pipe or a device."""
-    if path.exists() and not path.is_file():
-        path.write_bytes(data)
+    if _is_stream(path):
+        with path.open("ab") as stream:
+            stream.write(data)
     else:
         write_whole(path.resolve(), data)
+
+
+def _is_stream(path: Path) -> bool:
+    """`/dev/stdout` is one even where the shell has sent it to a file, which holds other output."""
+    is_descriptor = re.fullmatch(r"/dev/std(out|err)|/(dev|proc/self)/fd/\d+", path.as_posix())
+    return bool(is_descriptor) or (path.exists() and not path.is_file())
