@@ -24,7 +24,7 @@ def main() -> int:
         lambda: show(large)._repr_mimebundle_(),
     )
     print(f"_repr_html_ {theirs * 1e3:.0f} ms; show, as text and HTML, {ours * 1e3:.0f} ms")
-    size = sum(len(view.encode()) for view in show(small)._repr_mimebundle_().values())
+    size = sum(len(str(view).encode()) for view in show(small)._repr_mimebundle_().values())
     results = [
         meets("time against _repr_html_", ours / theirs, 1),
         meets("size in kB", size / 1000, 50),

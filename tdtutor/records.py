@@ -137,6 +137,7 @@ class Outcome:
     finding: Finding | None = None
     figures: tuple[bytes, ...] = ()  # PNG
     display: str = ""  # the HTML of a tdtutor display that the run returned
+    display_facts: tuple[tuple[str, str], ...] = ()  # what that display says, if it tells
     has_nan: bool = False
     # What each line of the variant made, by its index. Outcomes that differ only here are alike.
     shapes: tuple[tuple[int, str], ...] = field(default=(), compare=False)

@@ -33,8 +33,10 @@ def _audit(
             "manifest",
             f"No cell checks the exercise {name!r}. Add exercise({name!r}).check(...).",
         )
-    elif first_results[name]:
+    elif first_results[name].passed:
         yield "starter-passes", f"The starter of {name!r} passes. Plant the bug, or add a case."
+    elif (why := first_results[name].outcome.text).startswith("NameError"):
+        yield "starter-broken", f"The starter of {name!r} fails for no good reason: {why}. Fix it."
 
     if not (result := grade(definition, definition.solution)).passed:
         why = f"{result.failed_case}: {result.outcome.text}"

@@ -27,6 +27,7 @@ from tdtutor.render.comparisons import (
     edit_notes,
     edited_since_note,
 )
+from tdtutor.render.facts import Facts, fields_of
 from tdtutor.render.markup import clip
 from tdtutor.render.outcomes import without_digests
 from tdtutor.render.view import View
@@ -104,6 +105,12 @@ class Comparison(View):
         """Every state that has run, by its variant and its knobs, as in ("buggy", "rows=8")."""
         runs = self._outcomes.items()
         return {(name, self._board.describe(setting)): each for (name, setting), each in runs}
+
+    def facts(self) -> Facts:
+        facts = fields_of(self._board)
+        del facts["outcomes"]
+        runs = self.outcomes().items()
+        return facts | {f"`{name}`{knobs and ' at '}{knobs}": each for (name, knobs), each in runs}
 
     def __repr__(self) -> str:
         return comparison_text(self._board)

@@ -12,7 +12,9 @@ from tdtutor.course.sources import fingerprints
 from tdtutor.errors import UserError
 from tdtutor.lesson.definitions import definitions_behind, fingerprint_of
 from tdtutor.lesson.grading import grade, load_definition
+from tdtutor.records import Grade
 from tdtutor.render import lessons
+from tdtutor.render.facts import Facts
 from tdtutor.render.view import View
 
 
@@ -26,8 +28,8 @@ class _History:
 # For the kernel's life, so that running the exercise's cell again does not start the hints over.
 _histories: defaultdict[str, _History] = defaultdict(_History)
 
-# Whether the first answer checked in this kernel passed; `tdtutor author check` reads it.
-first_results: dict[str, bool] = {}
+# How the first answer checked in this kernel fared; `tdtutor author check` reads it.
+first_results: dict[str, Grade] = {}
 
 
 def exercise(id: str) -> "Exercise":
@@ -57,7 +59,7 @@ class Exercise:
                 "Write .check(name), with no brackets after the name."
             )
         result = grade(self._definition, function)
-        first_results.setdefault(self.id, result.passed)
+        first_results.setdefault(self.id, result)
         _histories[self.id].answer, _histories[self.id].fitting_hints = function, result.hints
         if result.passed:
             warning = self._record("check", passed=True)
@@ -118,6 +120,9 @@ class Verdict(View):
 
     def __bool__(self) -> bool:
         return self.passed
+
+    def facts(self) -> Facts | None:
+        return self._message.facts()
 
     def __repr__(self) -> str:
         return repr(self._message)

@@ -6,6 +6,7 @@ from typing import Any
 from tdtutor.course.current import current_workspace, lesson_asking, record
 from tdtutor.errors import UserError
 from tdtutor.render import lessons, markup
+from tdtutor.render.facts import Facts
 from tdtutor.render.view import View
 
 MOST_OPTIONS = 26
@@ -47,6 +48,10 @@ class Prediction(View):
         if option in letters:
             return self._choose(letters.index(option))
         raise UserError(f"{option!r} is not an option. Choose one of {', '.join(letters)}.")
+
+    def facts(self) -> Facts:
+        """The answer is not shown. It is stored, and compared, under `PREDICTION_MIME`."""
+        return {"question": self._question, "options": self._options}
 
     def __repr__(self) -> str:
         return lessons.question_text(self._question, self._options)

@@ -14,6 +14,7 @@ from tdtutor.layout.summaries import Summary, bounded, message_of
 from tdtutor.lesson.printing import transcribed
 from tdtutor.lesson.shapes import SourceShapes
 from tdtutor.records import Outcome
+from tdtutor.render.facts import stored_form
 from tdtutor.render.outcomes import NO_MESSAGE
 from tdtutor.render.pictures import Drawing
 from tdtutor.render.view import View
@@ -68,7 +69,10 @@ def _returned(result: object) -> Outcome:
     if isinstance(result, View):
         text = bounded(repr(result), LONGEST_DISPLAY)
         has_findings = getattr(result, "findings", None)
-        return Outcome("wrong" if has_findings else "ok", text, display=result.html())
+        facts = tuple(stored_form(result.facts() or {}).items())
+        return Outcome(
+            "wrong" if has_findings else "ok", text, display=result.html(), display_facts=facts
+        )
     if result is None:
         return Outcome("ok", "")
     summary = Summary(result)

@@ -10,6 +10,7 @@ from tdtutor.course.manifest import Course, Lesson, LessonPath
 from tdtutor.course.progress import Log, Standing, standings
 from tdtutor.course.workspace import Workspace
 from tdtutor.render import markup
+from tdtutor.render.facts import Facts
 from tdtutor.render.plain import columns, count
 from tdtutor.render.view import View
 
@@ -34,6 +35,14 @@ class Overview(View):
     standings: dict[str, Standing]
     trouble: str
     latest: str = ""  # the lesson of the last event
+
+    def facts(self) -> Facts:
+        lessons = {
+            f"lesson {at}": [one.id, one.title, one.part, one.notebook, one.minutes]
+            + [self.progress_text(one.id)]
+            for at, one in enumerate(self.course.lessons, 1)
+        }
+        return lessons | {"paths": paths_of(self.course), "trouble": self.trouble}
 
     def __repr__(self) -> str:
         rows = [

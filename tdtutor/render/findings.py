@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 from tdtutor.records import Finding, LessonLink, SourceLine
 from tdtutor.render import markup
+from tdtutor.render.facts import Facts
 from tdtutor.render.pictures import Drawing
 from tdtutor.render.sheets import key_text
 from tdtutor.render.view import View
@@ -27,6 +28,11 @@ class Findings(View):
         self.nothing = nothing
         self.errors = list(errors)  # "rule id: exception", for each rule that broke
         self.notes = list(notes)  # what went unchecked, or how to learn more
+
+    def facts(self) -> Facts:
+        shown = {f"finding {at}": each for at, each in enumerate(self.findings[:MOST_SHOWN], 1)}
+        facts = vars(self) | {"findings": len(self.findings)} | shown
+        return facts | {"nothing": ""} if shown else facts
 
     def __repr__(self) -> str:
         blocks = [finding_text(finding) for finding in self.findings[:MOST_SHOWN]]

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tdtutor.render import markup
+from tdtutor.render.facts import Facts, fields_of
 from tdtutor.render.plain import columns
 from tdtutor.render.view import View
 
@@ -29,6 +30,9 @@ class InfluenceMap(View):
     lines: tuple[Line, ...]
     piece: str  # "row", "group" or "episode"
     walls: frozenset[int] = frozenset()  # the places where another group or episode starts
+
+    def facts(self) -> Facts:
+        return fields_of(self)
 
     def __repr__(self) -> str:
         rows = [["result of:", *self.labels]]

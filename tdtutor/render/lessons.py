@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from tdtutor.records import Grade, Outcome
 from tdtutor.render import markup
+from tdtutor.render.facts import Facts, fields_of
 from tdtutor.render.outcomes import block_html, outcome_html, outcome_text, without_digests
 from tdtutor.render.plain import count
 from tdtutor.render.view import View
@@ -17,6 +18,9 @@ class Note(View):
     paragraphs: tuple[str, ...] = ()
     source: str = ""
     printed: str = ""
+
+    def facts(self) -> Facts:
+        return fields_of(self)
 
     def __repr__(self) -> str:
         printed = outcome_text(Outcome("ok", "", printed=self.printed))
@@ -51,6 +55,10 @@ class Unsolved(View):
     grade: Grade
     is_starter: bool
     warning: str
+
+    def facts(self) -> Facts:
+        facts = fields_of(self)
+        return fields_of(facts.pop("grade")) | facts
 
     def __repr__(self) -> str:
         parts = [self._title(), self._case(), self._inputs(), outcome_text(self.grade.outcome)]

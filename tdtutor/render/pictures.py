@@ -1,9 +1,11 @@
 """Draw a layout, or several side by side. A bar sets batch axes apart: [4 | 3, 2]."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from tdtutor.records import RAGGED_AXIS, Node, Picture
 from tdtutor.render import markup
+from tdtutor.render.facts import Facts, fields_of
 from tdtutor.render.plain import columns, shape_text
 from tdtutor.render.sheets import Row, Sheet, sheet_of
 from tdtutor.render.view import View
@@ -15,8 +17,15 @@ ODD = "◀ odd"
 class Drawing(View):
     picture: Picture
 
+    @cached_property
+    def _sheet(self) -> Sheet:
+        return sheet_of(self.picture)
+
+    def facts(self) -> Facts:
+        return fields_of(self._sheet)
+
     def __repr__(self) -> str:
-        sheet = sheet_of(self.picture)
+        sheet = self._sheet
         lines = [markup.printable(f"! {alert}").replace("\n", " ") for alert in sheet.alerts]
         grid = [["", *sheet.headings]] if sheet.headings else []
         for row in sheet.rows:
@@ -31,7 +40,7 @@ class Drawing(View):
         return "\n".join(filter(None, [*lines, columns(grid), sheet.footer]))
 
     def html(self) -> str:
-        sheet = sheet_of(self.picture)
+        sheet = self._sheet
         alerts = "".join(markup.line(f"<b>⚠ {markup.text(a)}</b>") for a in sheet.alerts)
         heads = [markup.cell(markup.text(h), header=True) for h in ("", *sheet.headings)]
         rows = [heads] * bool(sheet.headings) + [_html_row(row, sheet) for row in sheet.rows]

@@ -12,6 +12,7 @@ from tdtutor.checks.batch.tracing import standardising
 from tdtutor.course.teaching import with_lesson
 from tdtutor.records import Finding
 from tdtutor.render import markup
+from tdtutor.render.facts import Facts
 from tdtutor.render.findings import Findings
 from tdtutor.render.influence import InfluenceMap
 from tdtutor.render.plain import count, shape_text
@@ -31,6 +32,10 @@ class BatchCheck(Findings):
     influence: InfluenceMap | None = None
     judged = True
     calls = 0
+
+    def facts(self) -> Facts:
+        """Every attribute but the count of calls, which is not shown."""
+        return {name: fact for name, fact in super().facts().items() if name != "calls"}
 
     def __repr__(self) -> str:
         drawn = f"{self.influence!r}\n\n" if self.influence else ""

@@ -17,6 +17,7 @@ from tdtutor.course.teaching import with_lesson
 from tdtutor.diagnosis import diagnose
 from tdtutor.records import Finding, KeyPath
 from tdtutor.render import markup
+from tdtutor.render.facts import Facts
 from tdtutor.render.findings import Findings
 from tdtutor.trace.frames import user_line
 
@@ -53,6 +54,9 @@ class EnvFindings(Findings):
         self.episode_ends = run.ends
         self.coverage = _coverage(run)
         super().__init__(run.findings, nothing=f"No drift found. {self.coverage}")
+
+    def facts(self) -> Facts:
+        return super().facts()  # It has every attribute, so the coverage too.
 
     def __repr__(self) -> str:
         return super().__repr__() + (f"\n\n{self.coverage}" if self.findings else "")
