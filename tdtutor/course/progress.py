@@ -14,7 +14,7 @@ from typing import Any
 
 from tdtutor.course.files import decode, detect_encoding
 
-FORMAT = 2
+FORMAT = 3
 PROGRESS = "progress.jsonl"
 
 Event = dict[str, Any]
@@ -29,7 +29,20 @@ _FIELDS: dict[str, dict[str, type]] = {
     "solution": {"lesson": str, "exercise": str},
     "predict": {"lesson": str, "question": str, "correct": bool},
     "drill": {"drill": str, "kind": str, "step": str},
+    "open": {},
+    "vote": {"lesson": str, "question": str, "option": str, "round": int},
+    "hand": {"raised": bool},
+    "join": {},
+    "leave": {},
 }
+# Lines of formats 1 and 2 lack these.
+_OPTIONAL_FIELDS: dict[str, dict[str, type]] = {
+    "check": {"case": str, "hint": str},
+    "predict": {"option": str},
+    "drill": {"case": str},
+    "open": {"lesson": str, "drill": str},
+}
+_LESSON_WORK = ("check", "hint", "solution", "predict")
 
 
 @dataclass
@@ -85,13 +98,26 @@ class Standing:
         }
 
 
+def format_for(event: Event) -> int:
+    """The oldest format that holds the event, so that an older tdtutor reads all that it can."""
+    kind = event["event"]
+    is_old_kind = kind in ("start", "drill", *_LESSON_WORK)
+    if not is_old_kind or event.keys() & _OPTIONAL_FIELDS.get(kind, {}).keys():
+        return 3
+    return 2 if kind == "drill" else 1
+
+
+def own_fields(event: Event) -> Event:
+    """What an event of this kind says, without the fields that every line has, or unknown ones."""
+    names = _FIELDS[event["event"]] | _OPTIONAL_FIELDS.get(event["event"], {})
+    return {name: event[name] for name in names if name in event}
+
+
 def append_event(path: Path, **fields: Any) -> None:
     from filelock import FileLock
 
     now = datetime.now(UTC).isoformat(timespec="seconds")
-    # Each line has the oldest format that holds it, so that a lead's older tdtutor still reads it.
-    version = 2 if fields.get("event") == "drill" else 1
-    event = {"format": version, "id": uuid.uuid4().hex[:16], "time": now, **fields}
+    event = {"format": format_for(fields), "id": uuid.uuid4().hex[:16], "time": now, **fields}
     line = json.dumps(event, ensure_ascii=False) + "\n"
     # Windows does not make appends atomic. The system frees the lock of a killed process.
     with FileLock(path.with_name(f".{path.name}.lock"), timeout=10), path.open("a+b") as file:
@@ -126,7 +152,7 @@ def read_log(path: Path, encoding: str = "utf-8") -> Log:
             log.damaged += 1
         elif event["format"] > FORMAT:
             log.newer += 1
-        elif _is_whole(event):
+        elif is_whole(event):
             log.events.append(event)
             log.garbled += "\ufffd" in line
         else:
@@ -146,7 +172,7 @@ def standings(events: list[Event], outline: dict[str, list[str]]) -> dict[str, S
     """`outline` gives each lesson's exercises. Events of other lessons are kept too."""
     lessons = {lesson: Standing(set(exercises)) for lesson, exercises in outline.items()}
     for event in {event["id"]: event for event in events}.values():
-        if event["event"] in ("start", "drill"):
+        if event["event"] not in _LESSON_WORK:
             continue
         standing = lessons.setdefault(event["lesson"], Standing())
         standing.last_active = event["time"]
@@ -166,11 +192,14 @@ def standings(events: list[Event], outline: dict[str, list[str]]) -> dict[str, S
     return lessons
 
 
-def _is_whole(event: Event) -> bool:
+def is_whole(event: Event) -> bool:
     kind = event.get("event")
     if not isinstance(kind, str) or kind not in _FIELDS:
         return False
     if any(type(event.get(name)) is not cls for name, cls in (_COMMON | _FIELDS[kind]).items()):
+        return False
+    optional = _OPTIONAL_FIELDS.get(kind, {})
+    if any(type(event[name]) is not cls for name, cls in optional.items() if name in event):
         return False
     return kind != "start" or all(
         isinstance(lesson, dict)

@@ -34,7 +34,7 @@ class Strength:
 
 
 @dataclass
-class _Attempt:
+class Attempt:
     kind: str
     hints: int = 0
     failed_checks: int = 0
@@ -48,33 +48,37 @@ class _Attempt:
         return max(1 - cost, LEAST_FOR_A_PASS)
 
 
+def drill_attempts(events: list[Event]) -> dict[str, Attempt]:
+    """By the drill's id."""
+    attempts: dict[str, Attempt] = {}
+    for event in {event["id"]: event for event in events if event["event"] == "drill"}.values():
+        attempt = attempts.setdefault(event["drill"], Attempt(event["kind"]))
+        if attempt.ending:
+            continue
+        step = event["step"]
+        attempt.hints += step == "hint"
+        attempt.failed_checks += step == "failed"
+        if step in ("passed", "solution"):
+            attempt.ending = step
+    return attempts
+
+
 def strengths(events: list[Event]) -> dict[str, Strength]:
     """By kind, weakest first, for the kinds that were tried.
 
     The drill in hand is left out until it ends, since its row would give its kind away. One that
     was left for another counts as missed.
     """
-    steps = list({event["id"]: event for event in events if event["event"] == "drill"}.values())
-    attempts: dict[str, _Attempt] = {}
-    for event in steps:
-        attempt = attempts.setdefault(event["drill"], _Attempt(event["kind"]))
-        if attempt.ending:
-            continue
-        step = event.get("step")
-        attempt.hints += step == "hint"
-        attempt.failed_checks += step == "failed"
-        if step in ("passed", "solution"):
-            attempt.ending = step
-
+    in_hand = next((each["drill"] for each in reversed(events) if each["event"] == "drill"), "")
     by_kind = defaultdict(list)
-    for drill, attempt in attempts.items():
-        if attempt.ending or drill != steps[-1]["drill"]:
+    for drill, attempt in drill_attempts(events).items():
+        if attempt.ending or drill != in_hand:
             by_kind[attempt.kind].append(attempt)
     rows = sorted(map(_strength, by_kind.values()), key=lambda row: (row.score, row.kind))
     return {row.kind: row for row in rows}
 
 
-def _strength(attempts: list[_Attempt]) -> Strength:
+def _strength(attempts: list[Attempt]) -> Strength:
     score = attempts[0].score
     for attempt in attempts[1:]:
         score = (score + attempt.score) / 2

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tdtutor.course import notebooks
+from tdtutor.course.cases import failure_fields
 from tdtutor.course.current import current_course, current_workspace, record
 from tdtutor.course.manifest import suggestion
 from tdtutor.course.sources import fingerprints
@@ -48,7 +49,8 @@ class Exercise:
         self.id = id
         self._lesson = owners[id].id
         self._notebook = course.folder / owners[id].notebook
-        self._definition = load_definition(course.exercise_file(id))
+        self._file = course.exercise_file(id)
+        self._definition = load_definition(self._file)
         self._workspace = current_workspace()
 
     def check(self, function: Any) -> "Verdict":
@@ -66,7 +68,8 @@ class Exercise:
             note = lessons.solved_note(result, self._definition.debrief, warning)
             return Verdict(self, True, note)
         is_starter = self._is_starter(function)
-        warning = "" if is_starter else self._record("check", passed=False)
+        failure = failure_fields(self._file, result.failed_case, result.hints)
+        warning = "" if is_starter else self._record("check", passed=False, **failure)
         return Verdict(self, False, lessons.Unsolved(result, is_starter, warning))
 
     def hint(self) -> lessons.Note:

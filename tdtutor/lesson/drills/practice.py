@@ -32,6 +32,7 @@ class Practice:
         events = self._workspace.log().events if self._workspace else []
         steps = [each.get("step") for each in events if each.get("drill") == id]
         self._hints_given = steps.count("hint")
+        record(self._workspace, "open", drill=self._drill.id)
 
     def __repr__(self) -> str:
         return "A drill: use .compare(figures), .check(main), .hint() or .solution()"
@@ -69,7 +70,7 @@ class Practice:
             advice = "If you have edited a cell, run that cell, and then this one."
             card = views.card("plain", "○ The program still behaves as reported", advice)
         else:
-            parts = (*_explained(difference), self._record("failed"))
+            parts = (*_explained(difference), self._record("failed", case=_case(difference)))
             card = views.card("warn", "✗ Not mended yet", *parts)
         return Verdict(False, card, actions)
 
@@ -128,9 +129,18 @@ class Practice:
             parts.append(Part(f"Lesson: {link.title}", body))
         return [*parts, _NEXT]
 
-    def _record(self, step: str) -> str:
+    def _record(self, step: str, **more: str) -> str:
         fields = {"drill": self._drill.id, "kind": self._drill.bug.kind, "step": step}
-        return record(self._workspace, "drill", **fields)
+        return record(self._workspace, "drill", **fields, **more)
+
+
+def _case(difference: Difference) -> str:
+    """For a workshop's lead. Fixed words, since the error and the figures are the learner's."""
+    if difference.seed != SHOWN_SEED:
+        return "right on the first seed, and wrong on another"
+    if isinstance(difference.actual.error, behaviour.TooSlow):
+        return "it does not finish"
+    return "it raises an error" if difference.actual.error else "it runs, with the wrong figures"
 
 
 def _labelled(label: str, text: str) -> Part:
