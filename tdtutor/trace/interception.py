@@ -1,11 +1,12 @@
 """Stand between the user's code and torch, to make each call in another way."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
-from torch.overrides import TorchFunctionMode, _get_current_function_mode, _pop_mode_temporarily
+from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 
+from tdtutor.trace import modes
 from tdtutor.trace.recorder import Recorder
 
 Hook = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
@@ -31,7 +32,12 @@ class Interception(TorchFunctionMode):
 @contextmanager
 def unrecorded() -> Iterator[None]:
     """Hide our own experiments from a `watch` around them, which would take them for bugs."""
-    with ExitStack() as stack:
-        while isinstance(_get_current_function_mode(), Recorder):
-            stack.enter_context(_pop_mode_temporarily())
+    recorders = [mode for mode in _get_current_function_mode_stack() if isinstance(mode, Recorder)]
+    try:
+        for recorder in recorders:
+            modes.leave(recorder)
         yield
+    finally:
+        for recorder in recorders:
+            modes.leave(recorder)  # in case an interrupt came before it had left
+            modes.enter(recorder)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from tdtutor.trace.history import ARRIVAL, FINITE, INFINITE, NAN, History, Step
+from tdtutor.trace.modes import is_from_signal
 from tdtutor.trace.operations import FACTORIES, MOVES, UNINITIALISED, names
 
 # At some finite values, these have no finite gradient.
@@ -20,6 +21,9 @@ _MOST_ROWS = 4
 _MOST_BIRTHS = 200
 _MOST_REREAD = 100_000  # elements, after a write to a part of them
 _MOST_NODES = 20_000
+_is_excluded = torch._C._dispatch_tls_is_dispatch_key_excluded
+# Under this, the user's dispatch modes, such as a FLOP counter, do not see our own calls.
+Undispatched = torch._C._DisableTorchDispatch
 
 
 def is_plain(tensor: Tensor) -> bool:
@@ -29,6 +33,8 @@ def is_plain(tensor: Tensor) -> bool:
         and tensor.layout is torch.strided
         and not (tensor.is_nested or tensor.is_meta)
         and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+        and not torch._C._functorch.is_legacy_batchedtensor(tensor)
+        and not torch._is_functional_tensor(tensor)
     )
 
 
@@ -36,19 +42,24 @@ def is_readable(tensor: Tensor) -> bool:
     """True if the data is there, and reading it is nothing that the program could notice."""
     return (
         is_plain(tensor)
+        and torch._C._has_storage(tensor)
+        and not tensor._is_zerotensor()
         and tensor.untyped_storage().nbytes() > 0
-        and not torch._C._len_torch_dispatch_stack()
+        and (not torch._C._len_torch_dispatch_stack() or _is_excluded(torch._C.DispatchKey.Python))
+        and not torch._ops._len_torch_dispatch_stack_pre_dispatch()
+        and not torch._C._is_tracing()
         and not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
     )
 
 
 def state_of(tensor: Tensor) -> int:
-    if not is_readable(tensor) or tensor.dtype not in _READ:
-        return FINITE
-    data = tensor.detach()
-    if math.isfinite(data.sum().item()):
-        return FINITE
-    return NAN if data.isnan().any() else INFINITE if data.isinf().any() else FINITE
+    with Undispatched():
+        if not is_readable(tensor) or tensor.dtype not in _READ:
+            return FINITE
+        data = tensor.detach()
+        if math.isfinite(data.sum().item()):
+            return FINITE
+        return NAN if data.isnan().any() else INFINITE if data.isinf().any() else FINITE
 
 
 def state_after(name: str, result: Tensor, parents: list[Step], args: tuple[Any, ...]) -> int:
@@ -90,9 +101,13 @@ def _rows(tensor: Tensor, state: int) -> tuple[int, ...]:
 
 def watch_gradient(result: Tensor, step: Step, bad: dict[Step, bool]) -> None:
     def look(made: tuple[Tensor | None, ...], given: tuple[Tensor | None, ...]) -> None:
-        with torch._C.DisableTorchFunction():
-            if _any_bad(made) and not _any_bad(given):
-                bad.setdefault(step, False)
+        try:
+            with torch._C.DisableTorchFunction():
+                if _any_bad(made) and not _any_bad(given):
+                    bad.setdefault(step, False)
+        except Exception as error:  # An exotic gradient must not stop the backward pass.
+            if is_from_signal(error):
+                raise
 
     # Loss scaling lets half-precision gradients overflow on purpose.
     if is_plain(result) and result.grad_fn is not None and result.dtype is not torch.float16:

@@ -13,6 +13,7 @@ import torch
 from torch.overrides import handle_torch_function
 
 from tdtutor.trace.history import History
+from tdtutor.trace.modes import is_ours
 
 _from_numpy = torch.from_numpy
 _has_torch_function = torch.overrides.has_torch_function
@@ -95,8 +96,7 @@ def with_dropped_keyword(function: Any, kwargs: dict[str, Any] | None) -> dict[s
 
 def _only_recorders() -> bool:
     modes = torch.overrides._get_current_function_mode_stack()
-    is_ours = (type(mode).__module__.startswith("tdtutor.") for mode in modes)
-    return torch._C._is_torch_function_mode_enabled() and all(is_ours)
+    return torch._C._is_torch_function_mode_enabled() and all(map(is_ours, modes))
 
 
 _lock = threading.Lock()

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from tdtutor.trace import nonfinite, patches
+from tdtutor.trace import modes, nonfinite, patches
 from tdtutor.trace.callers import LIBRARY, OPTIMIZER, USER, Files, route_to
 from tdtutor.trace.failures import Call, attach
 from tdtutor.trace.history import FINITE, UNSEEN, History, Site, Step, Write
@@ -70,23 +70,35 @@ class Recorder(TorchFunctionMode):
         self.observer = observer
         self.calls: Counter[str] = Counter()  # by library; "" is the user's code and torch's layers
         self.skipped: dict[str, str] = {}  # for each operation that could not be recorded, why
+        self.has_ended = False
+        self.was_lost = False  # An interrupt, which the program caught, took it off torch's stack.
+        self._active: list[History] = []  # of the thread that entered it
         self._operations: dict[object, Operation] = {}
         self._tensor_types: set[tuple[type, ...]] = set()
         self._by_address: dict[int, Step] = {}
 
     def __enter__(self) -> Self:
-        super().__enter__()
-        History.active().append(self.history)
+        self.has_ended, self._active = False, History.active()
+        self._active.append(self.history)
         patches.install()
+        modes.enter(self)
         return self
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
-        patches.remove()
-        if self.history in History.active():
-            History.active().remove(self.history)
+        self.has_ended = True
+        try:
+            was_there = modes.leave(self, error)
+            self.was_lost = not was_there and error is None and self.is_on_this_thread
+        finally:
+            patches.remove()
+            if self.history in self._active:
+                self._active.remove(self.history)
         if error is not None:
             attach(self.history, error)
-        super().__exit__(kind, error, traceback)
+
+    @property
+    def is_on_this_thread(self) -> bool:
+        return self._active is History.active()
 
     def __torch_function__(
         self,
@@ -108,11 +120,14 @@ class Recorder(TorchFunctionMode):
         result = func(*args, **kwargs) if kwargs else func(*args)
         try:
             operation = self._operations.get(func) or self._learn(func)
-            if operation.is_query:
+            if operation.is_query or self.has_ended:
                 return result
             files = self.files
             frame: Any = sys._getframe(1)
-            while (owner := files[frame.f_code.co_filename]) is LIBRARY:
+            # A mode of the user's passes calls on, and is not where they were made.
+            while (owner := files[(code := frame.f_code).co_filename]) is LIBRARY or (
+                owner is USER and code.co_name == "__torch_function__"
+            ):
                 if (frame := frame.f_back) is None:
                     return result
             if owner is USER and not _is_tracing():
@@ -122,6 +137,8 @@ class Recorder(TorchFunctionMode):
                 with _Quiet():
                     self._log_update(args[0], frame)
         except Exception as error:  # An exotic tensor must not stop the user's code.
+            if modes.is_from_signal(error):
+                raise
             self.skipped.setdefault(operation_of(func).name, type(error).__name__)
         return result
 
@@ -218,10 +235,12 @@ class Recorder(TorchFunctionMode):
         if step.library and not parents:
             step.supplier = supplier_in(route.frames, self.files.is_users)
         if step.state:
-            nonfinite.describe(step, tensor, inputs, self.history)
+            with nonfinite.Undispatched():
+                nonfinite.describe(step, tensor, inputs, self.history)
         kept = self.history.add(key, step)
         if kept is step and self.listener:
-            self.listener.on_step(step, call, tensor, frame)
+            with nonfinite.Undispatched():
+                self.listener.on_step(step, call, tensor, frame)
         return kept
 
     def _blank(self, name: str, tensor: Tensor, frame: FrameType) -> Step:

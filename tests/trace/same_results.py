@@ -148,6 +148,61 @@ def layers():
             print(f"{name} did not run")
 
 
+def transforms():
+    from torch.autograd import forward_ad, functional
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    weight = torch.rand(3, requires_grad=True)
+
+    def steep(x):
+        return (x.exp() / x.norm()).sqrt().log().pow(2) * weight.exp()
+
+    def total(x):
+        return steep(x).sum()
+
+    def dual(x):
+        with forward_ad.dual_level():
+            return tuple(forward_ad.unpack_dual(steep(forward_ad.make_dual(x, x))))
+
+    def batched(x):
+        x.requires_grad_()
+        return torch.autograd.grad(steep(x), x, torch.eye(3), is_grads_batched=True)
+
+    def mapped(x):
+        y = steep(x.requires_grad_())
+        return torch.vmap(lambda v: torch.autograd.grad(y, x, v, retain_graph=True))(torch.eye(3))
+
+    def traced(x, **options):
+        return len(make_fx(lambda x: steep(x) + torch.ones(3).exp(), **options)(x).graph.nodes)
+
+    forward = {"vectorize": True, "strategy": "forward-mode"}
+    for name, use in {
+        "jacobian": lambda x: functional.jacobian(steep, x, vectorize=True),
+        "forward jacobian": lambda x: functional.jacobian(steep, x, **forward),
+        "hessian": lambda x: functional.hessian(total, x, vectorize=True),
+        "hvp": lambda x: functional.hvp(total, x, x),
+        "batched gradients": batched,
+        "vmap of autograd": mapped,
+        "dual": dual,
+        "gradcheck": lambda x: torch.autograd.gradcheck(
+            steep, x.double().requires_grad_(), check_batched_grad=True, check_forward_ad=True
+        ),
+        "jacrev": lambda x: torch.func.jacrev(steep)(x),
+        "jacfwd": lambda x: torch.func.jacfwd(steep)(x),
+        "func.hessian": lambda x: torch.func.hessian(total)(x),
+        "per sample": lambda x: torch.vmap(torch.func.grad(total))(x.expand(2, 3)),
+        "functionalize": lambda x: torch.func.functionalize(lambda y: steep(y).add_(1))(x),
+        "linearize": lambda x: torch.func.linearize(torch.exp, x)[1](x),
+        "make_fx": traced,
+        "pre-dispatch": lambda x: traced(x, pre_dispatch=True),
+        "export": lambda x: len(torch.export.export(nn.Linear(3, 2), (x,)).graph.nodes),
+    }.items():
+        before = ran
+        compare(name, lambda use=use: use(torch.rand(3) + 1))
+        if ran == before:
+            print(f"{name} did not run")
+
+
 def compiled():
     def step(x, array):
         return (x - x.mean()) * torch.from_numpy(array)

@@ -16,7 +16,7 @@ from tdtutor.trace.history import History
 
 def test_functions_layers_and_odd_values_behave_the_same_under_watch():
     script = Path(__file__).with_name("same_results.py")
-    parts = ["nothing_is_kept", "kinds", "functions", "compiled", "layers"]
+    parts = ["nothing_is_kept", "kinds", "functions", "compiled", "layers", "transforms"]
     run = subprocess.run([sys.executable, script, *parts], capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
     *differences, total = run.stdout.splitlines()

@@ -55,6 +55,7 @@ class Watch(View):
         self._log = Log()
         self._calls: Counter[str] = Counter()
         self._skipped: dict[str, str] = {}
+        self._was_lost = False
         self._open: list[tuple[Recorder, _Checks]] = []
 
     @property
@@ -82,6 +83,8 @@ class Watch(View):
             )
         if _has_compiled():
             notes.append("Not checked: code that ran under `torch.compile`.")
+        if self._was_lost:
+            notes.append("Not checked: what ran after an interrupt that the program caught.")
         if self._skipped:
             calls = ", ".join(f"`{name}`" for name in sorted(self._skipped)[:6])
             notes.append(f"Not checked: calls of {calls} on tensors that could not be read.")
@@ -98,14 +101,20 @@ class Watch(View):
         recorder.listener = checks = _Checks(self._log, recorder.history)
         recorder.history.workers = workers.Reports(self._values, self._include)
         recorder.calls, recorder.skipped = self._calls, self._skipped
-        self._open.append((recorder.__enter__(), checks))
+        self._open.append((recorder, checks))
         workers.PATCH.install()
+        recorder.__enter__()
         return self
 
     def __exit__(self, *raised: Any) -> None:
-        recorder, checks = self._open.pop()
-        workers.PATCH.remove()
-        recorder.__exit__(*raised)
+        here = [entry for entry in self._open if entry[0].is_on_this_thread]
+        recorder, checks = entry = (here or self._open)[-1]
+        try:
+            recorder.__exit__(*raised)
+        finally:
+            self._open.remove(entry)
+            workers.PATCH.remove()
+        self._was_lost |= recorder.was_lost
         checks.values.report(self._log)
 
     def _display(self) -> Findings:
