@@ -14,6 +14,7 @@ import { GuideSearch } from "./guide";
 import { addBar, Lesson } from "./lesson";
 import { CoursePanel } from "./panel";
 import { followReplacements, reset } from "./replacing";
+import { saveWhatRuns } from "./saving";
 
 type Args = Readonly<Record<string, unknown>>;
 
@@ -46,6 +47,7 @@ function activate(
     const bar = addBar(notebook, course);
     const attach = () => {
       followReplacements(notebook, course, open);
+      saveWhatRuns(notebook, course);
       return new Lesson(notebook, bar, course, commands);
     };
     lessons.set(notebook, Promise.all([notebook.context.ready, course.ready]).then(attach));

@@ -9,6 +9,12 @@ export function copyOf(panel: NotebookPanel): string {
   return panel.model?.getMetadata("tdtutor")?.copy ?? "";
 }
 
+/** Whether the file has been reset or updated since the editor loaded it. */
+export function isReplaced(panel: NotebookPanel, course: Course): boolean {
+  const onDisk = course.status.notebooks[panel.context.path];
+  return onDisk !== undefined && onDisk.copy !== copyOf(panel);
+}
+
 export async function reset(panel: NotebookPanel, course: Course): Promise<void> {
   const { path } = panel.context;
   const label = course.status.notebooks[path]?.isOutdated ? "Update" : "Reset";
@@ -29,7 +35,7 @@ export function followReplacements(
   open: (path: string) => void,
 ): void {
   const { context } = panel;
-  const onDisk = () => course.status.notebooks[context.path]?.copy ?? copyOf(panel);
+  const onDisk = () => course.status.notebooks[context.path]?.copy;
   let lastFollowed: string | undefined;
 
   // "Reload Notebook from Disk" and the "File Changed" dialog both end in `revert`, and the
@@ -37,7 +43,7 @@ export function followReplacements(
   const revert = context.revert.bind(context);
   context.revert = async () => {
     await course.refresh();
-    if (onDisk() === copyOf(panel)) return revert();
+    if (!isReplaced(panel, course)) return revert();
     const request = { path: context.path, notebook: context.model.toJSON() };
     const { backup } = await course.post<{ backup: string | null }>("unsaved", request);
     await revert();
@@ -52,9 +58,9 @@ export function followReplacements(
   };
 
   const follow = async () => {
-    if (onDisk() === copyOf(panel)) return;
+    if (!isReplaced(panel, course)) return;
     await course.refresh(); // the status may be older than the editor's content
-    if (onDisk() === copyOf(panel) || onDisk() === lastFollowed) return;
+    if (!isReplaced(panel, course) || onDisk() === lastFollowed) return;
     lastFollowed = onDisk();
     await context.revert();
   };

@@ -7,7 +7,7 @@ from support.lab import PANEL, wait_until
 
 from tdtutor.course.manifest import builtin_folder
 
-LESSONS = ["button", "terminal", "reloaded", "updated", "refreshed"]
+LESSONS = ["button", "terminal", "reloaded", "updated", "refreshed", "saved"]
 
 
 def type_unsaved(lab, name, text):
@@ -24,6 +24,20 @@ def wait_until_gone(lab, text):
 
 def backups_with(site, text):
     return [path for path in site.workspace.glob("backups/*.ipynb") if text in path.read_text()]
+
+
+def test_a_cell_that_was_run_is_saved_even_if_it_fails_or_never_ends(site, lab):
+    def is_saved(text):
+        return text in (site.workspace / "saved.ipynb").read_text()
+
+    type_unsaved(lab, "saved.ipynb", "mine")
+    lab.page.keyboard.press("Shift+Enter")
+    wait_until(lambda: is_saved("# mine") and is_saved('"execution_count": 1'), seconds=60)
+    lab.rewrite_and_run("six = 6", "six = 6 +")
+    wait_until(lambda: is_saved("six = 6 +") and is_saved("SyntaxError"), seconds=60)
+    lab.rewrite_and_run("six = 6", "import time; time.sleep(600)")
+    wait_until(lambda: is_saved("sleep(600)"), seconds=60)
+    lab.shut_down_kernel()
 
 
 def test_reset_saves_backs_up_replaces_and_reloads(site, lab):
