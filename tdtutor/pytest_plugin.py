@@ -51,12 +51,14 @@ def pytest_configure(config: pytest.Config) -> None:
 
 class _Diagnoser:
     def __init__(self, config: pytest.Config, is_strict: bool) -> None:
-        from tdtutor.render.run_report import RunReport
+        from tdtutor.checks.run_report import RunReport
 
         self._options = options = config.option
         self._is_strict = is_strict
         self._is_worker = hasattr(config, "workerinput")  # of pytest-xdist
-        self._report = RunReport(None if self._is_worker else options.tdtutor_json)
+        self._report = RunReport(
+            None if self._is_worker else options.tdtutor_json, "--tdtutor-json"
+        )
         self._watched: Any = None
         if is_strict:
             self._watch()  # A wrong package name stops the run here.
@@ -108,7 +110,7 @@ class _Diagnoser:
 
 
 def _annotate(report: Any, call: Any, watched: Any) -> None:
-    from tdtutor.render.run_report import entry_for
+    from tdtutor.checks.run_report import entry_for
 
     diagnosed = None
     if report.failed and call is not None and call.excinfo is not None:

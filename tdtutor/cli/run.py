@@ -1,24 +1,21 @@
 """Run a Python script and, if it fails, add the diagnosis under its traceback."""
 
 import atexit
-import builtins
 import os
-import runpy
 import signal
 import sys
 from argparse import REMAINDER, ArgumentParser, Namespace
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, suppress
 from functools import partial
-from importlib.machinery import SourceFileLoader
 from importlib.util import find_spec
 from pathlib import Path
-from types import ModuleType, TracebackType
+from types import TracebackType
 from typing import Any
 
 import tdtutor
+from tdtutor.checks.run_report import RunReport, entry_for
+from tdtutor.cli.program import Program, after_import
 from tdtutor.errors import UserError
-from tdtutor.render.run_report import RunReport, entry_for
 from tdtutor.trace.frames import chain_of, steps_of
 
 
@@ -47,87 +44,83 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def main(args: Namespace) -> int:
-    report = RunReport(args.json)
-    is_watched = args.watch or args.values or args.strict or args.include
-    # Imported before the script's folder is on the path, where a file may shadow one of torch's.
-    watch = tdtutor.watch if is_watched else None
-    program = _module(args) if args.module_and_args is not None else _script(args.script_and_args)
-    watched = watch(args.values, args.include) if watch else None
+    run = _Run(args)
     # Registered before the script's own exit handlers, so that it runs after them.
     interrupts: list[KeyboardInterrupt] = []
     atexit.register(_exit_as_interrupted, interrupts)
     error: BaseException | None = None
     try:
-        with watched or nullcontext():
-            program()
+        run.execute()
     except BaseException as raised:
         error = raised
     if isinstance(error, SystemExit) and error.code not in (None, 0):
         # Launchers often catch the error, print it themselves and exit.
-        _conclude(report, watched, error.__context__)
+        run.conclude(error.__context__)
         raise error
     if error is None or isinstance(error, SystemExit):
-        _conclude(report, watched, None)
-        return int(args.strict and not report.is_clean)
+        return int(not run.conclude(None) and args.strict)
     _print_traceback(error)
-    _conclude(report, watched, error)
+    run.conclude(error)
     if isinstance(error, KeyboardInterrupt):
         interrupts.append(error)
         return 128 + signal.SIGINT
     return 1
 
 
-def _script(argv: list[str]) -> Callable[[], object]:
-    argv = argv[1:] if argv[:1] == ["--"] else argv
-    if not argv:
-        raise UserError("Name the script to run, as in: tdtutor run train.py --epochs 3")
-    path, source = _read_script(argv[0])
-    module = _become_main(path, argv)
-    return lambda: exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+class _Run:
+    """The program and the tools around it, which start when the program has imported torch."""
 
+    def __init__(self, args: Namespace) -> None:
+        self._args, self._process = args, os.getpid()
+        self._report = RunReport(args.json)
+        is_module = args.module_and_args is not None
+        # argparse ends an option's values at `--`, and gives the rest to the script.
+        argv = [*(args.module_and_args or ()), *args.script_and_args]
+        self._program = Program(argv[1:] if argv[:1] == ["--"] else argv, is_module)
+        for name in args.include:
+            if not find_spec(name.partition(".")[0] or "no name"):
+                raise UserError(
+                    f"--include names {name!r}, which cannot be imported here. "
+                    "Give the name that follows `import`, not the one that pip takes."
+                )
+        self._is_watched = bool(args.watch or args.values or args.strict or args.include)
+        self._watched: Any = None
 
-def _module(args: Namespace) -> Callable[[], object]:
-    # argparse ends an option's values at `--`, and gives the rest to the script.
-    argv = [*args.module_and_args, *args.script_and_args]
-    if not argv:
-        raise UserError("Name the module to run, as in: tdtutor run -m project.train --epochs 3")
-    sys.argv = argv
-    if not sys.flags.safe_path:
-        sys.path[0] = os.getcwd()
-    if not find_spec(argv[0].partition(".")[0] or "no name"):
-        raise UserError(f"There is no module {argv[0]} here. Check its name and your folder.")
-    return partial(runpy.run_module, argv[0], run_name="__main__", alter_sys=True)
+    def execute(self) -> None:
+        with ExitStack() as tools:
+            if self._is_watched:
+                tools.enter_context(after_import("torch", partial(self._start, tools)))
+            self._program.run()
 
+    def _start(self, tools: ExitStack) -> None:
+        try:
+            with self._program.own_imports():
+                watch = tdtutor.watch
+            self._watched = tools.enter_context(watch(self._args.values, self._args.include))
+        except UserError as error:  # It is no error of the script's, whose `import` this is.
+            print(f"tdtutor: {error}", file=sys.stderr)
+            self._is_watched = False
+            raise SystemExit(2) from None
 
-def _read_script(name: str) -> tuple[str, bytes]:
-    if name.endswith(".ipynb"):
-        raise UserError(f"{name} is a notebook. Put `%load_ext tdtutor` in its first cell instead.")
-    path = os.path.join(os.getcwd(), name)
-    if os.path.isdir(path):
-        path = os.path.join(path, "__main__.py")
-        if not os.path.exists(path):
-            raise UserError(f"{name} is a folder with no __main__.py. Name a script inside it.")
-    try:
-        with open(path, "rb") as file:
-            return path, file.read()
-    except OSError as error:
-        raise UserError(f"Cannot open {name}: {error.strerror}. Check the script's path.") from None
-
-
-def _become_main(path: str, argv: list[str]) -> ModuleType:
-    """Set up what `python SCRIPT` does. It stays so, for threads and exit handlers."""
-    module = ModuleType("__main__")
-    vars(module).update(
-        __file__=path,
-        __cached__=None,
-        __builtins__=builtins,
-        __loader__=SourceFileLoader("__main__", path),
-    )
-    sys.modules["__main__"] = module
-    sys.argv = argv
-    if not sys.flags.safe_path:
-        sys.path[0] = os.path.dirname(os.path.realpath(path))
-    return module
+    def conclude(self, error: BaseException | None) -> bool:
+        """Show and write the findings. True if something was checked, and nothing was found."""
+        if os.getpid() != self._process:  # a child that the script forked
+            return True
+        with self._program.own_imports():
+            sections = {}
+            is_theirs = isinstance(error, Exception) and not isinstance(error, UserError)
+            diagnosed = tdtutor.diagnose(error) if is_theirs else None
+            if diagnosed and (diagnosed.findings or diagnosed.errors):
+                sections["diagnosis"] = diagnosed
+            if self._is_watched:
+                sections["watch"] = self._watched or tdtutor.watch()
+            self._report.add(entry_for(self._program.argv[0], sections.get("watch"), diagnosed))
+            with suppress(OSError, ValueError):  # the script may have closed the stream
+                for title, found in sections.items():
+                    # In one write, so that the lines of several ranks do not interleave.
+                    sys.stderr.write(f"\ntdtutor {title}\n{found!r}\n")
+        self._report.write()
+        return self._report.is_clean
 
 
 def _print_traceback(error: BaseException) -> None:
@@ -148,25 +141,10 @@ def _print_traceback(error: BaseException) -> None:
 def _without_own_frames(error: BaseException) -> TracebackType | None:
     shown = None
     for step in reversed(list(steps_of(error))):
-        module = step.tb_frame.f_globals.get("__name__")
-        if module not in (__name__, "tdtutor.trace.recorder"):
+        module = str(step.tb_frame.f_globals.get("__name__"))
+        if not module.startswith(("tdtutor.cli.", "tdtutor.trace.")):
             shown = TracebackType(shown, step.tb_frame, step.tb_lasti, step.tb_lineno)
     return shown
-
-
-def _conclude(report: RunReport, watched: Any, error: BaseException | None) -> None:
-    sections = {}
-    diagnosed = tdtutor.diagnose(error) if isinstance(error, Exception) else None
-    if diagnosed and (diagnosed.findings or diagnosed.errors):
-        sections["diagnosis"] = diagnosed
-    if watched:
-        sections["watch"] = watched
-    report.add(entry_for(sys.argv[0], watched, diagnosed))
-    with suppress(OSError, ValueError):  # the script may have closed the stream
-        for title, found in sections.items():
-            # In one write, so that the lines of several ranks do not interleave.
-            sys.stderr.write(f"\ntdtutor {title}\n{found!r}\n")
-    report.write()
 
 
 def _exit_as_interrupted(interrupts: list[KeyboardInterrupt]) -> None:

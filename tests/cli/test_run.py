@@ -113,3 +113,55 @@ def test_only_strict_changes_the_exit_status(tmp_path, flag, source, code, words
     (tmp_path / "job.py").write_text(source)
     status, _, said = outcome([*TDTUTOR, "run", flag, "job.py"], tmp_path)
     assert (status, words in said) == (code, True), said
+
+
+SETTINGS = """\
+import os, sys
+print(sorted({"numpy", "torch"} & set(sys.modules)))
+os.environ["OMP_NUM_THREADS"] = "1"
+import statistics, signal
+import torch
+print(torch.get_num_threads(), statistics.MINE, type(torch.__loader__), vars(torch.__loader__))
+print([type(finder).__name__ for finder in sys.meta_path], sys.path[0])
+torch.ones(3).sum()
+"""
+
+
+def test_a_watched_script_imports_torch_itself_with_its_own_settings(tmp_path):
+    (tmp_path / "job.py").write_text(SETTINGS)
+    (tmp_path / "statistics.py").write_text("MINE = 1")
+    (tmp_path / "executing.py").write_text("raise SystemExit('not the library')")
+    env = os.environ | {"OMP_NUM_THREADS": "2"}
+    env.pop("MKL_NUM_THREADS", None)
+    code, output, said = outcome([*TDTUTOR, "run", "--strict", "job.py"], tmp_path, env=env)
+    assert (code, output) == outcome([sys.executable, "job.py"], tmp_path, env=env)[:2]
+    assert output.startswith("[]\n1 1") and "checked 2 operations" in said
+
+
+@pytest.mark.parametrize("command", [["jobs"], ["-m", "jobs"], ["jobs/__main__.py"]])
+def test_main_and_its_neighbours_are_as_under_python(tmp_path, command):
+    (tmp_path / "jobs").mkdir()
+    (tmp_path / "jobs" / "__main__.py").write_text(
+        "import atexit, sys, argparse\n"
+        "atexit.register(lambda: print(sys.modules['__main__'].argparse, sys.argv))\n"
+        "print(sys.path[0], __spec__ and __spec__.name, hasattr(argparse, 'MINE'))\n"
+        "1 / 0"
+    )
+    (tmp_path / "jobs" / "argparse.py").write_text("MINE = 1")
+    ours = outcome([*TDTUTOR, "run", *command], tmp_path)
+    assert ours == outcome([sys.executable, *command], tmp_path)
+
+
+def test_json_replaces_only_a_file_of_findings(tmp_path):
+    (tmp_path / "job.py").write_text("print('ran')")
+    code, output, said = outcome([*TDTUTOR, "run", "--json", "job.py", "job.py"], tmp_path)
+    assert (code, output) == (2, "") and "would overwrite" in said
+    assert (tmp_path / "job.py").read_text() == "print('ran')"
+    for _ in range(2):
+        assert outcome([*TDTUTOR, "run", "--json", "a.json", "job.py"], tmp_path)[0] == 0
+
+
+def test_an_unknown_include_is_refused_before_the_script_runs(tmp_path):
+    (tmp_path / "job.py").write_text("print('ran')")
+    code, output, said = outcome([*TDTUTOR, "run", "--include", "absent", "job.py"], tmp_path)
+    assert (code, output) == (2, "") and "absent" in said

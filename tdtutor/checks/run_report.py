@@ -6,11 +6,12 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from tdtutor.errors import UserError
+from tdtutor.course.files import check_output, write_through
 from tdtutor.records import Finding
 from tdtutor.render.plain import count
 
 FORMAT = 1
+_START = r'\{\s*"format": \d+,\s*"checked"'
 
 Entry = dict[str, Any]
 
@@ -36,15 +37,19 @@ def _fields(finding: Finding) -> dict[str, Any]:
     return fields
 
 
+def for_this_rank(path: Path) -> Path:
+    """Under torchrun each rank has its own file. Absolute, since a program may change folder."""
+    if "WORLD_SIZE" in os.environ and (rank := os.environ.get("RANK")) and path.name:
+        path = path.with_stem(f"{path.stem}.rank{rank}")
+    return path.absolute()
+
+
 class RunReport:
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path | None, flag: str = "--json") -> None:
         self._entries: list[Entry] = []
-        # Made absolute now, since the program may change its folder.
-        self._path = path.absolute() if path else None
-        if self._path and (self._path.is_dir() or not os.access(self._path.parent, os.W_OK)):
-            raise UserError(f"Cannot write {path}. Name a file in a folder that you can write to.")
-        if self._path and "WORLD_SIZE" in os.environ and (rank := os.environ.get("RANK")):
-            self._path = self._path.with_stem(f"{self._path.stem}.rank{rank}")
+        self._path = path and for_this_rank(path)
+        if self._path:
+            check_output(self._path, flag, "a file of findings", _START)
 
     def add(self, entry: Entry) -> None:
         self._entries.append(entry)
@@ -75,4 +80,4 @@ class RunReport:
     def write(self) -> None:
         if self._path:
             report = {"format": FORMAT, "checked": self.checked, "runs": self._entries}
-            self._path.write_text(json.dumps(report, indent=1) + "\n", encoding="utf-8")
+            write_through(self._path, f"{json.dumps(report, indent=1)}\n".encode())
