@@ -3,8 +3,7 @@
 import ast
 
 from tdtutor.course.notebooks import PAUSE, Cell, calls_of, tags_of, text_of
-
-COVER = "# This cell's code is folded, since it holds the answer."
+from tdtutor.course.sealing import COVER
 
 
 def hide_answer(cell: Cell) -> None:

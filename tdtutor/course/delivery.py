@@ -42,9 +42,11 @@ class Version:
     tags: frozenset[tuple[str, str]] = frozenset()  # each with its cell's text
 
 
-def deliver(course: Course, workspace: Workspace, learner: str | None = None) -> Changes:
+def deliver(
+    course: Course, workspace: Workspace, learner: str | None = None, leave_notebooks: bool = False
+) -> Changes:
     with _delivering(course, workspace) as delivery:
-        delivery.bring_up_to_date()
+        delivery.bring_up_to_date(leave_notebooks)
         delivery.state.learner = learner or delivery.state.learner or default_learner()
     return delivery.changes
 
@@ -94,7 +96,7 @@ def _version_of(path: Path, digest_of_bytes: str) -> Version:
         with suppress(UserError):  # a damaged notebook may still hold the learner's work
             notebook = notebooks.read_notebook(path)
             tags = frozenset(
-                (str(tag), notebooks.text_of(cell["source"]))
+                (str(tag), notebooks.writing_of(cell))
                 for cell in notebook["cells"]
                 for tag in notebooks.tags_of(cell)
             )
@@ -172,7 +174,7 @@ class _Delivery:
     def write(self, name: str, source: Path) -> None:
         if source.suffix == ".ipynb":
             notebook = notebooks.without_outputs(notebooks.read_notebook(source))
-            data = notebooks.notebook_bytes(stamped(notebook))
+            data = notebooks.notebook_bytes(stamped(notebooks.with_answers_sealed(notebook)))
         else:
             data = source.read_bytes()
         write_whole(self.workspace.folder / name, data)

@@ -4,10 +4,12 @@ import ast
 import hashlib
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from tdtutor.course.files import decode
+from tdtutor.course.sealing import sealed, unsealed
 from tdtutor.errors import UserError
 
 Notebook = dict[str, Any]
@@ -55,10 +57,28 @@ def without_outputs(notebook: Notebook) -> Notebook:
     return notebook | {"cells": cells}
 
 
+def with_answers_sealed(notebook: Notebook) -> Notebook:
+    def seal(cell: Cell) -> Cell:
+        source = text_of(cell["source"])
+        text = sealed(source, calls_of(cell, "predict"))
+        if text == source:
+            return cell
+        # A comment inside an argument's brackets can leave code that no longer parses.
+        changed = cell | {"source": text.splitlines(keepends=True)}
+        return changed if asks_prediction(changed) else cell
+
+    return notebook | {"cells": [*map(seal, notebook["cells"])]}
+
+
+def writing_of(cell: Cell) -> str:
+    """The cell's text as it was written, whether or not its answers have been sealed since."""
+    return unsealed(text_of(cell["source"]))
+
+
 def writing_digest(notebook: Notebook) -> str:
     """Changes when someone edits a cell, but not when they only run the notebook."""
     written = [
-        (cell["cell_type"], text_of(cell["source"]), cell.get("attachments") or {})
+        (cell["cell_type"], writing_of(cell), cell.get("attachments") or {})
         for cell in notebook["cells"]
         if text_of(cell["source"]).strip()
     ]
@@ -68,10 +88,12 @@ def writing_digest(notebook: Notebook) -> str:
 def calls_of(cell: Cell, function: str) -> Iterator[ast.Call]:
     """Each call of tdtutor's `function` in a cell."""
     lines = text_of(cell["source"]).splitlines() if cell["cell_type"] == "code" else []
-    try:
-        tree = ast.parse("\n".join("" if line.startswith(("%", "!")) else line for line in lines))
-    except (SyntaxError, ValueError):
-        return
+    without_magics = ["" if line.startswith(("%", "!")) else line for line in lines]
+    tree = ast.Module([], [])
+    for version in (lines, without_magics):  # a line of a string may start with % too
+        with suppress(SyntaxError, ValueError):
+            tree = ast.parse("\n".join(version))
+            break
     spellings = (function, f"tdtutor.{function}")
     for call in ast.walk(tree):
         if isinstance(call, ast.Call) and ast.unparse(call.func) in spellings:

@@ -1,23 +1,46 @@
 """`predict`: a multiple-choice question, asked before the cell that settles it."""
 
+import json
+import sys
 from collections.abc import Sequence
+from contextlib import suppress
+from types import FrameType
 from typing import Any
 
+from tdtutor.course.cases import digest
 from tdtutor.course.current import current_workspace, lesson_asking, record
+from tdtutor.course.editions import stamp_of
+from tdtutor.course.manifest import load_course
+from tdtutor.course.notebooks import read_notebook
+from tdtutor.course.sealing import argument_in
 from tdtutor.errors import UserError
 from tdtutor.render import lessons, markup
 from tdtutor.render.facts import Facts
 from tdtutor.render.view import View
 
 MOST_OPTIONS = 26
-# The export reads the answer from this part of the output, which no notebook viewer shows.
+# The export reads the answer from this part of the output, which a learner's copy does not get.
 PREDICTION_MIME = "application/vnd.tdtutor.prediction+json"
+_NOT_GIVEN = object()
 
 
 def predict(
-    question: str, options: Sequence[object], answer: object, why: str = ""
+    question: str,
+    options: Sequence[object],
+    answer: object = _NOT_GIVEN,
+    why: str = "",
+    *,
+    sealed: str = "",
+    sealed_why: str = "",
 ) -> "Prediction":
-    """`answer` is the right option itself or, if it is not among them, its index from 0."""
+    """`answer` is the right option itself or, if it is not among them, its index from 0.
+
+    In a learner's copy, `tdtutor start` writes `sealed` and `sealed_why` in place of the two.
+    """
+    answer = _opened(sealed, sys._getframe(1)) if sealed else answer
+    why = _opened(sealed_why, sys._getframe(1)) if sealed_why else why
+    if answer is _NOT_GIVEN:
+        raise UserError("predict needs the right option, as in answer='It raises'.")
     if isinstance(options, str) or not isinstance(options, Sequence):
         raise UserError("predict's options must be a list, such as ['It raises', 'It runs'].")
     texts = [str(option) for option in options]
@@ -33,6 +56,16 @@ def predict(
             f"Give one of {texts}, or its index from 0 to {len(texts) - 1}."
         )
     return Prediction(str(question), texts, index, str(why))
+
+
+def _opened(token: str, caller: FrameType) -> Any:
+    """The value of a sealed argument. Its author may have computed it from the cell's names."""
+    if not (argument := argument_in(token)):
+        raise UserError(
+            "This prediction's sealed text has been changed. Undo the edit, or reset the lesson."
+        )
+    call = f"(lambda answer=None, why=None: answer if why is None else why)({argument})"
+    return eval(call, caller.f_globals | dict(caller.f_locals))
 
 
 class Prediction(View):
@@ -62,10 +95,12 @@ class Prediction(View):
     def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, Any]:
         from tdtutor.lesson import widgets
 
+        earlier = self._earlier_choice()
         panel = widgets.question_panel(
             lessons.question_heading(self._question),
             {lessons.letter(at): markup.prose(option) for at, option in enumerate(self._options)},
             lambda index: self._choose(index).html(),
+            "" if earlier is None else lessons.reply(earlier, self._answer, self._why).html(),
         )
         facts = {
             "question": self._question,
@@ -73,11 +108,35 @@ class Prediction(View):
             "answer": self._answer,
             "why": self._why,
         }
-        return super()._repr_mimebundle_() | {PREDICTION_MIME: facts} | widgets.view_of(panel)
+        stored = {} if self._workspace else {PREDICTION_MIME: facts}
+        return super()._repr_mimebundle_() | stored | widgets.view_of(panel)
 
     def _choose(self, index: int) -> lessons.Note:
         warning = ""
-        if self._workspace and (lesson := lesson_asking(self._question, self._workspace)):
-            facts = {"lesson": lesson, "question": self._question, "correct": index == self._answer}
-            warning = record(self._workspace, "predict", **facts)
+        if identity := self._identity():
+            choice = {"option": lessons.letter(index), "correct": index == self._answer}
+            warning = record(self._workspace, "predict", **identity, **choice)
         return lessons.reply(index, self._answer, self._why, warning)
+
+    def _identity(self) -> dict[str, str]:
+        """The fields that name this question in the progress file; none outside a lesson."""
+        workspace = self._workspace
+        if not (workspace and (lesson := lesson_asking(self._question, workspace))):
+            return {}
+        copy = ""
+        with suppress(UserError, OSError):
+            name = load_course(workspace.folder).lesson(lesson).notebook
+            copy = stamp_of(read_notebook(workspace.folder / name)).copy
+        # A lesson that was reset asks again, and two predictions may share a question's words.
+        asked = digest(json.dumps([copy, self._options, self._answer, self._why]))
+        return {"lesson": lesson, "question": self._question, "asked": asked}
+
+    def _earlier_choice(self) -> int | None:
+        letters = [lessons.letter(index) for index in range(len(self._options))]
+        with suppress(OSError):
+            if self._workspace and (identity := self._identity()):
+                for event in reversed(self._workspace.log().events):
+                    is_this = event["event"] == "predict" and identity.items() <= event.items()
+                    if is_this and event.get("option") in letters:
+                        return letters.index(event["option"])
+        return None

@@ -19,6 +19,8 @@ _TINTS = "".join(
 _GONE = ".tdtutor-panel.jupyter-widgets-disconnected"
 _STYLE = f"""<style>
 .tdtutor-panel .widget-html-content {{ min-width: 0; line-height: 1.5; align-self: center }}
+.tdtutor-panel a[href] {{ color: var(--jp-content-link-color, #1976d2) }}
+.tdtutor-panel a[href]:hover {{ text-decoration: underline }}
 .tdtutor-panel > .widget-html {{ margin: 0 2px }}
 .tdtutor-choice > .widget-html {{ flex: 0 0 7em; overflow-wrap: anywhere }}
 .tdtutor-choice .widget-toggle-buttons {{ flex: 1 1 0; margin: 0 }}
@@ -63,9 +65,11 @@ def button(label: str, action: Callable[[], object]) -> Any:
     return control
 
 
-def question_panel(heading: str, options: Mapping[str, str], choose: Callable[[int], str]) -> Any:
+def question_panel(
+    heading: str, options: Mapping[str, str], choose: Callable[[int], str], earlier_reply: str
+) -> Any:
     """`options` maps a button's label to its HTML; `choose(index)` gives the reply."""
-    screen = ui.HTML()
+    screen = ui.HTML(earlier_reply)
     rows = [
         ui.HBox([_reply_button(label, partial(choose, index), screen), ui.HTML(option)])
         for index, (label, option) in enumerate(options.items())
