@@ -1,7 +1,7 @@
-"""`f93b44d/` holds what that release wrote. It is never edited or written again.
+"""Each folder here holds what that release wrote. It is never edited or written again.
 
-`stored.tar.xz` has a team's course whose lesson calls every public function, a workspace of that
-course, and a workspace of the built-in course. Both workspaces have edits and progress.
+`stored.tar.xz` has a team's course whose lesson calls the tools, a workspace of that course, and a
+workspace of the built-in course. `store.py` shows what was done in them.
 """
 
 import json
@@ -10,12 +10,20 @@ from pathlib import Path
 
 import pytest
 
-RELEASE = Path(__file__).parent / "f93b44d"
+
+@pytest.fixture(params=["f93b44d", "ac4760a"])
+def release(request):
+    return request.param
 
 
 @pytest.fixture
-def stored(tmp_path):
-    shutil.unpack_archive(RELEASE / "stored.tar.xz", tmp_path, filter="data")
+def release_folder(release):
+    return Path(__file__).parent / release
+
+
+@pytest.fixture
+def stored(release_folder, tmp_path):
+    shutil.unpack_archive(release_folder / "stored.tar.xz", tmp_path, filter="data")
     state = tmp_path / "team_workspace" / ".tdtutor" / "workspace.json"
     course = json.dumps(str(tmp_path / "team_course"))
     state.write_text(state.read_text().replace('"COURSE_FOLDER"', course))
@@ -23,5 +31,5 @@ def stored(tmp_path):
 
 
 @pytest.fixture
-def released():
-    return lambda name: json.loads((RELEASE / f"{name}.json").read_text())
+def released(release_folder):
+    return lambda name: json.loads((release_folder / f"{name}.json").read_text())

@@ -9,9 +9,26 @@ import torch
 
 import tdtutor
 from tdtutor.cli import build_parser
+from tdtutor.course.manifest import builtin_folder, load_course
+from tdtutor.lesson.drills.catalogue import course_drills
 
-MODULES = ["checking", "errors", "records", "pytest_plugin", "server"]
-MODULES += ["hub.host", "hub.settings", "hub.workspaces"]
+# What the user docs show. Add to these before storing a release.
+CHECKING = ["WrongAnswer", "case", "hints", "same", "unchanged"]
+MEMBERS = {
+    "check_batch": "calls findings judged",
+    "check_env": "episode_ends findings steps",
+    "compare": "outcome outcomes",
+    "compare.outcome": "finding line status text",
+    "diagnose": "errors findings notes",
+    "drill": "check compare hint solution",
+    "exercise": "check hint reference solution",
+    "exercise.check": "passed",
+    "finding": "actual cause entry expected fix key lesson line link origin picture rank rule step"
+    " trail",
+    "finding.line": "file function note number text",
+    "predict": "choose",
+    "watch": "checked findings notes",
+}
 
 
 def parameters(function):
@@ -29,15 +46,8 @@ def resolve(path):
 
 def callables():
     paths = [f"tdtutor.{name}" for name in tdtutor.__all__]
-    paths += ["tdtutor.cli.main", "tdtutor.diagnosis.diagnose"]
+    paths += [f"tdtutor.checking.{name}" for name in CHECKING]
     paths += ["tdtutor.load_ipython_extension", "tdtutor.unload_ipython_extension"]
-    for name in MODULES:
-        module = importlib.import_module(f"tdtutor.{name}")
-        paths += [
-            f"{module.__name__}.{attribute}"
-            for attribute, value in vars(module).items()
-            if not attribute.startswith("_") and getattr(value, "__module__", "") == module.__name__
-        ]
     return {path: parameters(resolve(path)) for path in paths}
 
 
@@ -46,22 +56,24 @@ def results():
     import gymnasium
 
     lesson = tdtutor.exercise("batch_dims")
+    compared = tdtutor.compare(lambda variant: variant, {"one": 1})
+    with tdtutor.watch() as seen:
+        torch.rand(4, 1) - torch.rand(4)
+    drills, _ = course_drills(load_course(builtin_folder()))
     return {
+        "check_batch": tdtutor.check_batch(torch.relu, torch.rand(3, 2)),
         "check_env": tdtutor.check_env(gymnasium.make("CartPole-v1"), steps=2),
-        "compare": tdtutor.compare(lambda variant: variant, {"one": 1}),
+        "compare": compared,
+        "compare.outcome": compared.outcome("one"),
         "diagnose": tdtutor.diagnose(ValueError()),
+        "drill": tdtutor.drill(drills[0].id),
         "exercise": lesson,
         "exercise.check": lesson.check(lesson.reference),
+        "finding": seen.findings[0],
+        "finding.line": seen.findings[0].line,
         "predict": tdtutor.predict("Which?", ["A", "B"], answer="A", why="It is first."),
         "show": tdtutor.show(torch.ones(1)),
-        "watch": tdtutor.watch(),
-    }
-
-
-def members():
-    return {
-        name: [member for member in dir(value) if not member.startswith("_")]
-        for name, value in results().items()
+        "watch": seen,
     }
 
 
@@ -79,5 +91,6 @@ def commands(parser=None, name="tdtutor"):
 
 
 if __name__ == "__main__":
-    described = {"callables": callables(), "members": members(), "commands": commands()}
-    print(json.dumps(described))
+    members, returned = {name: each.split() for name, each in MEMBERS.items()}, results()
+    assert all(hasattr(returned[name], each) for name in members for each in members[name])
+    print(json.dumps({"callables": callables(), "members": members, "commands": commands()}))

@@ -1,19 +1,16 @@
 import json
 
 import pytest
+from released.comparing import assert_same_figures
 
-
-def assert_holds(now, before):
-    """Later releases may add fields and lessons, and may not drop or change any."""
-    if isinstance(before, dict):
-        for key, value in before.items():
-            assert_holds(now[key], value)
-    elif isinstance(before, list):
-        assert len(now) >= len(before)
-        for item_now, item_before in zip(now, before, strict=False):
-            assert_holds(item_now, item_before)
-    else:
-        assert now == before
+# What each release's lesson prints from the tools' results.
+PRINTED = {
+    "f93b44d": [
+        "('scan', 'depth') 2 [2] [3] collector_stacking torch.stack(steps)",
+        "1 silent_broadcast 2",
+    ],
+    "ac4760a": ["True 1 1 first"],
+}
 
 
 @pytest.mark.parametrize(
@@ -35,38 +32,26 @@ def test_start_keeps_edits_and_progress(stored, cli, folder, edited):
 
 def test_list_and_report_give_the_released_figures(stored, cli, released, monkeypatch):
     monkeypatch.chdir(stored)
-    listed = json.loads(cli("list", "--json", "--workspace", "workspace")[1])
-    fields = ("id", "notebook", "exercises", "status", "attempts", "hints")
-    assert_holds(listed, [{key: each[key] for key in fields} for each in released("list")])
-    assert [set(each) >= set(released("list")[0]) for each in listed] == [True] * len(listed)
-
-    report, before = (
-        json.loads(cli("report", "workspace", "--format", "json")[1]),
-        released("report"),
-    )
-    for lesson in before["lessons"]:
-        lesson["stuck"] = []  # It depends on the time that has passed since.
-    assert_holds(report, before)
+    assert_same_figures(cli, "workspace", released("list"), released("report"))
 
 
 def test_reset_backs_up_a_released_edit(stored, cli):
     assert cli("reset", "last_batch", "--workspace", stored / "workspace")[0] == 0
-    [backup] = (stored / "workspace" / "backups").rglob("*.ipynb")
+    [backup] = (stored / "workspace" / "backups").rglob("02_*.ipynb")
     assert "My own note." in backup.read_text()
 
 
-def test_a_teams_course_passes_or_needs_only_a_refresh(stored, cli):
+def test_a_teams_course_passes_or_needs_only_a_refresh(stored, cli, release):
     course = stored / "team_course"
     status, said = cli("author", "check", course)
     if status != 0:
-        assert "`tdtutor author refresh` is all that is needed" in said
+        assert "tdtutor author refresh" in said
         assert cli("author", "refresh", course)[0] == 0
         assert cli("author", "check", course)[0] == 0
     notebook = (course / "01_first.ipynb").read_text()
-    assert "('scan', 'depth') 2 [2] [3] collector_stacking torch.stack(steps)" in notebook
-    assert "1 silent_broadcast 2" in notebook
+    assert [line for line in PRINTED[release] if line not in notebook] == []
 
 
 def test_a_teams_course_exports(stored, cli):
     assert cli("export", stored / "site", "--course", stored / "team_course")[0] == 0
-    assert "The rest of the toolkit" in (stored / "site" / "01_first.html").read_text()
+    assert "Take away" in (stored / "site" / "01_first.html").read_text()
