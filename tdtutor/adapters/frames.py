@@ -21,25 +21,25 @@ _SHELL_NAMES = ("In", "Out")
 class Frame:
     """One entry of a traceback. `bound` holds names that hide the frame's own."""
 
-    def __init__(self, step: TracebackType, is_user: bool) -> None:
-        self.step = step
+    def __init__(self, entry: TracebackType, is_user: bool) -> None:
+        self.entry = entry
         self.is_user = is_user
         self.bound: Mapping[str, Any] = {}
-        self.code = step.tb_frame.f_code
+        self.code = entry.tb_frame.f_code
         self.name = self.code.co_name
-        module = dict.get(step.tb_frame.f_globals, "__name__")
+        module = dict.get(entry.tb_frame.f_globals, "__name__")
         self.module = module if type(module) is str else ""
         self.package = "" if is_user else self.module.partition(".")[0]
-        self.opname = syntax.opname_at(self.code, step.tb_lasti)
+        self.opname = syntax.opname_at(self.code, entry.tb_lasti)
         self.is_raising = self.opname == "RAISE_VARARGS"
 
     @cached_property
     def locals(self) -> dict[str, Any]:
-        return _locals_of(self.step.tb_frame)
+        return _locals_of(self.entry.tb_frame)
 
     @property
     def scope(self) -> Mapping[str, Any]:
-        return ChainMap(dict(self.bound), self.locals, as_dict(self.step.tb_frame.f_globals))
+        return ChainMap(dict(self.bound), self.locals, as_dict(self.entry.tb_frame.f_globals))
 
     @property
     def owner(self) -> Any:
@@ -68,7 +68,8 @@ class Frame:
 
     @cached_property
     def ancestry(self) -> syntax.Ancestry:
-        return syntax.ancestry_at(self.code, self.step.tb_lasti, whole_file=self.is_user)
+        at = self.entry.tb_lasti, self.entry.tb_lineno or 0
+        return syntax.ancestry_of(syntax.syntax_at(self.code, *at, whole_file=self.is_user))
 
     @property
     def node(self) -> ast.AST | None:

@@ -1,18 +1,72 @@
-"""Find the syntax that a frame was running, from the positions in its bytecode.
-
-Only the function itself is parsed for a library frame: whole files there run to 10,000 lines.
-"""
+"""The one source lookup: the syntax that an instruction runs, found through `executing`."""
 
 import ast
 import dis
 import linecache
 from collections.abc import Iterator
-from functools import lru_cache
-from itertools import islice
-from types import CodeType
+from types import CodeType, SimpleNamespace
+from typing import Any, TypeVar
+
+import executing
 
 # The running node comes last, after every node that encloses it.
 Ancestry = tuple[ast.AST, ...]
+_Syntax = TypeVar("_Syntax", bound=ast.AST)
+
+# `executing` gives no node for these, so their statement stands in.
+_TESTS = ("TO_BOOL", "POP_JUMP", "JUMP_IF", "COMPARE_OP")
+_BY_STATEMENT = ("RAISE_VARARGS", "GET_ITER", "FOR_ITER", "IMPORT_", "UNPACK", *_TESTS)
+
+
+class _OneFunction(executing.Source):
+    """Only the running function of a library is parsed: whole files there run to 10,000 lines."""
+
+    @classmethod
+    def for_frame(cls, frame: Any, use_cache: bool = True) -> "_OneFunction":
+        code = frame.f_code
+        lines, first = linecache.getlines(code.co_filename), code.co_firstlineno
+        body = lines[first - 1 : max(end or first for _, end, _, _ in code.co_positions())]
+        above = ["\n"] * (first - 1)
+        if body and body[0][:1].isspace():
+            above[-1] = "if True:\n"
+        source = cls(code.co_filename, above + body)
+        return source if source.tree else cls(code.co_filename, lines)
+
+
+def syntax_at(code: CodeType, offset: int, line: int, whole_file: bool = True) -> ast.AST | None:
+    """None when the source is missing, or has changed since it was compiled."""
+    frame: Any = SimpleNamespace(f_code=code, f_lasti=offset, f_lineno=line, f_globals={})
+    found = (executing.Source if whole_file else _OneFunction).executing(frame)
+    opname = opname_at(code, offset)
+    if found.node is not None or not opname.startswith(_BY_STATEMENT):
+        return found.node
+    statement = max(found.statements or (), key=lambda each: len(ancestry_of(each)), default=None)
+    if opname.startswith("UNPACK"):
+        return getattr(statement, "targets", [getattr(statement, "target", None)])[0]
+    return statement
+
+
+def source_of_file(filename: str) -> executing.Source:
+    return executing.Source.for_filename(filename)
+
+
+def parent_of(syntax: ast.AST | None) -> ast.AST | None:
+    return getattr(syntax, "parent", None)  # set by `executing`
+
+
+def ancestry_of(syntax: ast.AST | None) -> Ancestry:
+    found = []
+    while syntax is not None:
+        found.append(syntax)
+        syntax = parent_of(syntax)
+    return tuple(reversed(found))
+
+
+def enclosing(syntax: ast.AST | None, *kinds: type[_Syntax]) -> _Syntax | None:
+    """The node itself, or else the nearest around it, of one of these types."""
+    while syntax is not None and not isinstance(syntax, kinds):
+        syntax = parent_of(syntax)
+    return syntax
 
 
 def opname_at(code: CodeType, offset: int) -> str:
@@ -25,72 +79,6 @@ def opname_at(code: CodeType, offset: int) -> str:
 def name_at(code: CodeType, offset: int) -> str:
     """The name that an import or attribute instruction refers to."""
     return next(str(each.argval) for each in dis.get_instructions(code) if each.offset == offset)
-
-
-def ancestry_at(code: CodeType, offset: int, whole_file: bool) -> Ancestry:
-    """Empty when the source is missing, or has changed since it was compiled."""
-    return _ancestry(code, offset, True) if whole_file else _library_ancestry(code, offset)
-
-
-@lru_cache(maxsize=256)
-def _library_ancestry(code: CodeType, offset: int) -> Ancestry:
-    """Unlike the user's files, a library's do not change while it is loaded."""
-    return _ancestry(code, offset, whole_file=False)
-
-
-def _ancestry(code: CodeType, offset: int, whole_file: bool) -> Ancestry:
-    positions = islice(code.co_positions(), max(offset, 0) // 2, None)
-    line, end_line, column, end_column = next(positions, (None,) * 4)
-    lines = linecache.getlines(code.co_filename)
-    if not lines or line is None or end_line is None or column is None:
-        return ()
-    tree = None if whole_file else _parse(_function_text(code, lines))
-    tree = tree or _parse("".join(lines))
-    if tree is None:
-        return ()
-    ending_here = [
-        ancestry
-        for ancestry in _spanning(tree, end_line)
-        if _span(ancestry[-1])[2:] == (end_line, end_column)
-    ]
-    exact = [found for found in ending_here if _span(found[-1])[:2] == (line, column)]
-    # A method call that spans lines is placed at the method's name, not at its receiver.
-    moved = [found for found in ending_here if isinstance(found[-1], ast.Call | ast.Attribute)]
-    return (exact or moved or [()])[-1]
-
-
-def _span(node: ast.AST) -> tuple[int | None, ...]:
-    fields = ("lineno", "col_offset", "end_lineno", "end_col_offset")
-    return tuple(getattr(node, field, None) for field in fields)
-
-
-def _spanning(tree: ast.AST, line: int) -> Iterator[Ancestry]:
-    pending: list[Ancestry] = [(tree,)]
-    while pending:
-        ancestry = pending.pop()
-        first, _, last, _ = _span(ancestry[-1])
-        for decorator in getattr(ancestry[-1], "decorator_list", ())[:1]:
-            first = decorator.lineno
-        if first is None or last is None or first <= line <= last:
-            yield ancestry
-            pending += [(*ancestry, child) for child in ast.iter_child_nodes(ancestry[-1])][::-1]
-
-
-def _function_text(code: CodeType, lines: list[str]) -> str:
-    first = code.co_firstlineno
-    last = max(end or first for _, end, _, _ in code.co_positions())
-    body = "".join(lines[first - 1 : last])
-    if body[:1].isspace():
-        return "\n" * (first - 2) + "if True:\n" + body
-    return "\n" * (first - 1) + body
-
-
-@lru_cache(maxsize=64)
-def _parse(text: str) -> ast.Module | None:
-    try:
-        return ast.parse(text)
-    except (SyntaxError, ValueError, RecursionError):
-        return None
 
 
 def called_name(node: ast.AST | None) -> str:

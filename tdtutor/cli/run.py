@@ -16,7 +16,7 @@ import tdtutor
 from tdtutor.checks.run_report import RunReport, entry_for
 from tdtutor.cli.program import Program, after_import
 from tdtutor.errors import UserError
-from tdtutor.trace.frames import chain_of, steps_of
+from tdtutor.trace.frames import chain_of, traceback_entries
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -140,7 +140,7 @@ def _print_traceback(error: BaseException) -> None:
 
 def _without_own_frames(error: BaseException) -> TracebackType | None:
     shown = None
-    for step in reversed(list(steps_of(error))):
+    for step in reversed(list(traceback_entries(error))):
         module = str(step.tb_frame.f_globals.get("__name__"))
         if not module.startswith(("tdtutor.cli.", "tdtutor.trace.")):
             shown = TracebackType(shown, step.tb_frame, step.tb_lasti, step.tb_lineno)

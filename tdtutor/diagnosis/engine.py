@@ -47,7 +47,7 @@ def _diagnose(error: BaseException, result: Findings) -> list[Finding]:
     scenes, found, suspects = scenes_of(error), [], Suspects()
     if answer := _first_answer(scenes, result):
         rule_id, scene, report = answer
-        line = source_line(scene.user.step) if scene.user else None
+        line = source_line(scene.user.entry) if scene.user else None
         found = [finding_of(each, rule_id, line) for each in (report, *report.others)]
         suspects = report.suspects
     has_more = bool(suspects.aspect) or (not found and any(map(_is_for_watch, scenes[:1])))

@@ -81,7 +81,7 @@ def key_holding(scene: Scene, value: object) -> KeyPath:
 def _keyed_values(scene: Scene) -> list[tuple[KeyPath, Any]]:
     containers = {}
     # A launcher that runs a script with `exec` holds its variables in a dict, but they are no keys.
-    namespaces = {id(frame.step.tb_frame.f_globals) for frame in scene.frames}
+    namespaces = {id(frame.entry.tb_frame.f_globals) for frame in scene.frames}
     for frame in reversed(scene.frames):
         if not frame.is_user or frame in scene.user_frames:
             for held in (frame.variables if frame.is_user else frame.locals).values():

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from tdtutor.adapters.frames import Frame, Stack
 from tdtutor.adapters.objects import UNKNOWN
 from tdtutor.diagnosis.reading import Reader
-from tdtutor.trace.frames import chain_of, is_user_step, steps_of
+from tdtutor.trace.frames import chain_of, is_user_entry, traceback_entries
 
 # Deep recursion repeats itself, so its middle adds nothing.
 _OUTER_FRAMES, _INNER_FRAMES = 40, 80
@@ -76,7 +76,7 @@ def scenes_of(error: BaseException) -> list[Scene]:
             continue
         if later is not None and not _explains(link, later, own[0], above):
             break
-        caught = (at for at, f in enumerate(above) if f.step.tb_frame is own[0].step.tb_frame)
+        caught = (at for at, f in enumerate(above) if f.entry.tb_frame is own[0].entry.tb_frame)
         outer = above[: next(caught, 0)]
         above, later = outer + own, link
         recorded_at = None if recorded_at is None else len(outer) + recorded_at
@@ -88,14 +88,14 @@ def scenes_of(error: BaseException) -> list[Scene]:
 
 def _frames_of(error: BaseException) -> tuple[list[Frame], int | None]:
     """The frames as they would be with no torch function mode or subclass in between."""
-    steps = list(steps_of(error))
-    del steps[_OUTER_FRAMES : max(_OUTER_FRAMES, len(steps) - _INNER_FRAMES)]
+    entries = list(traceback_entries(error))
+    del entries[_OUTER_FRAMES : max(_OUTER_FRAMES, len(entries) - _INNER_FRAMES)]
     frames: list[Frame] = []
     recorded_at = None
-    for step in steps:
-        frame = Frame(step, is_user_step(step))
+    for entry in entries:
+        frame = Frame(entry, is_user_entry(entry))
         if frame.name == "handle_torch_function":
-            if frames and frames[-1].step.tb_next is step:
+            if frames and frames[-1].entry.tb_next is entry:
                 frames.pop()  # the function that handed over is entered again below
         elif frame.module.startswith("tdtutor.trace") and frames:
             recorded_at = len(frames) - 1
@@ -139,5 +139,5 @@ def _explains(
     last = later_frames[-1]
     if last.is_user:
         is_hidden = vars(BaseException)["__suppress_context__"].__get__(later)
-        return last.is_raising and last.step.tb_frame is catcher.step.tb_frame and not is_hidden
+        return last.is_raising and last.entry.tb_frame is catcher.entry.tb_frame and not is_hidden
     return not catcher.is_user

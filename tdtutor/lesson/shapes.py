@@ -17,8 +17,8 @@ from tdtutor.layout.describing import family_of
 from tdtutor.render.listings import RAISES
 from tdtutor.render.plain import shape_text
 from tdtutor.trace.callers import route_to
-from tdtutor.trace.frames import steps_of
-from tdtutor.trace.history import Site
+from tdtutor.trace.frames import traceback_entries
+from tdtutor.trace.graph import CallSite
 
 MOST_SHOWN = 3  # steps of one statement, different runs of it, or items of a tuple
 
@@ -53,7 +53,7 @@ class SourceShapes:
             if is_free:
                 sys.settrace(None)
 
-    def observe(self, function: Any, args: Any, kwargs: Any, result: Any, site: Site) -> None:
+    def observe(self, function: Any, args: Any, kwargs: Any, result: Any, site: CallSite) -> None:
         """The recorder calls this after each torch call."""
         statement = self._statement_at(*site.place)
         if statement is None or family_of(result) != "tensor":
@@ -102,7 +102,9 @@ class SourceShapes:
                 notes.append(note)
 
     def _note_error(self, error: BaseException) -> None:
-        places = [(step.tb_frame.f_code.co_filename, step.tb_lineno) for step in steps_of(error)]
+        places = [
+            (each.tb_frame.f_code.co_filename, each.tb_lineno) for each in traceback_entries(error)
+        ]
         for filename, number in reversed(places):
             if statement := self._statement_at(filename, number):
                 notes = self._notes[statement.lineno - 1]

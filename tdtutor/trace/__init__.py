@@ -1,5 +1,6 @@
 """Record where each tensor came from. Importing this package loads no torch."""
 
-from tdtutor.trace.failures import Call, failed_call, was_watched
+from tdtutor.trace.calls import TorchCall
+from tdtutor.trace.failures import failed_call, was_watched
 
-__all__ = ["Call", "failed_call", "was_watched"]
+__all__ = ["TorchCall", "failed_call", "was_watched"]

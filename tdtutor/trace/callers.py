@@ -29,6 +29,7 @@ PLUMBING = frozenset(
     )
 )
 _TORCH_LIBRARIES = ("torch.distributions", "torch.utils.data")
+_MOST_CALLERS = 3
 _GENERATED = re.compile(r"^<eval_with_key>|[\\/]torchinductor_[^\\/]*[\\/]")
 
 
@@ -101,3 +102,14 @@ def route_to(user: FrameType) -> Route:
                 library = library if package in sys.stdlib_module_names else package
         frame = frame.f_back
     return Route(frames, library)
+
+
+def callers_of(user: FrameType, files: Files) -> list[FrameType]:
+    """The next few frames of the user's above this one, innermost first."""
+    found: list[FrameType] = []
+    frame = user
+    while frame.f_back and frame.f_code.co_name != "<module>" and len(found) < _MOST_CALLERS:
+        frame = frame.f_back
+        if files[frame.f_code.co_filename] is USER:
+            found.append(frame)
+    return found

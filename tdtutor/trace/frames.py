@@ -33,21 +33,21 @@ def is_user_code(filename: str) -> bool:
 def user_line(error: BaseException) -> SourceLine | None:
     """The innermost line of the user's own code that the error passed through."""
     for link in chain_of(error):
-        for step in reversed(list(steps_of(link))):
-            if is_user_step(step):
-                return source_line(step)
+        for entry in reversed(list(traceback_entries(link))):
+            if is_user_entry(entry):
+                return source_line(entry)
     return None
 
 
-def is_user_step(step: TracebackType) -> bool:
-    code = step.tb_frame.f_code
+def is_user_entry(entry: TracebackType) -> bool:
+    code = entry.tb_frame.f_code
     if code.co_filename == "<string>" and code.co_qualname.startswith("__create_fn__"):
         return False  # a method that `dataclasses` wrote
     return is_user_code(code.co_filename)
 
 
-def source_line(step: TracebackType) -> SourceLine:
-    return line_in(step.tb_frame.f_code, step.tb_lineno or 0)
+def source_line(entry: TracebackType) -> SourceLine:
+    return line_in(entry.tb_frame.f_code, entry.tb_lineno or 0)
 
 
 def line_in(code: CodeType, number: int, text: str = "", note: str = "") -> SourceLine:
@@ -63,12 +63,12 @@ def line_at(
     return SourceLine(file, number, function, text, note)
 
 
-def steps_of(error: BaseException) -> Iterator[TracebackType]:
+def traceback_entries(error: BaseException) -> Iterator[TracebackType]:
     """The entries of a traceback, outermost first."""
-    step = _slot(error, "__traceback__")
-    while isinstance(step, TracebackType):
-        yield step
-        step = step.tb_next
+    entry = _slot(error, "__traceback__")
+    while isinstance(entry, TracebackType):
+        yield entry
+        entry = entry.tb_next
 
 
 def chain_of(error: BaseException) -> list[BaseException]:

@@ -15,7 +15,7 @@ import torch
 from torch.overrides import _get_current_function_mode_stack, _pop_mode_temporarily
 from torch.utils._device import DeviceContext
 
-from tdtutor.trace.frames import steps_of
+from tdtutor.trace.frames import traceback_entries
 
 _PUTS_BACK = inspect.unwrap(_pop_mode_temporarily).__code__
 
@@ -45,7 +45,7 @@ def leave(mode: Any, error: BaseException | None = None) -> bool:
 
 def is_from_signal(error: BaseException) -> bool:
     """True if a signal handler raised it, as a timeout does. It is the program's, not ours."""
-    return any(_is_handler(step.tb_frame) for step in steps_of(error))
+    return any(_is_handler(node.tb_frame) for node in traceback_entries(error))
 
 
 def _is_handler(frame: FrameType) -> bool:
@@ -72,9 +72,9 @@ def _restack(modes: list[Any]) -> None:
 
 def _finish_interrupted_calls(error: BaseException) -> None:
     """A generator of torch's that was cut off would push its mode back whenever it is collected."""
-    for step in reversed(list(steps_of(error))):
-        if step.tb_frame.f_globals.get("__name__") == "contextlib":
-            generator: Any = getattr(step.tb_frame.f_locals.get("self"), "gen", None)
+    for node in reversed(list(traceback_entries(error))):
+        if node.tb_frame.f_globals.get("__name__") == "contextlib":
+            generator: Any = getattr(node.tb_frame.f_locals.get("self"), "gen", None)
             if getattr(generator, "gi_code", None) is _PUTS_BACK:
                 with suppress(ValueError):  # It is running.
                     generator.close()

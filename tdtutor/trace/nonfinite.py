@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tdtutor.trace.history import ARRIVAL, FINITE, INFINITE, NAN, History, Step
+from tdtutor.trace.graph import ARRIVAL, FINITE, INFINITE, NAN, Graph, TensorNode
 from tdtutor.trace.modes import is_from_signal
 from tdtutor.trace.operations import FACTORIES, MOVES, UNINITIALISED, names
 
@@ -62,7 +62,7 @@ def state_of(tensor: Tensor) -> int:
         return NAN if data.isnan().any() else INFINITE if data.isinf().any() else FINITE
 
 
-def state_after(name: str, result: Tensor, parents: list[Step], args: tuple[Any, ...]) -> int:
+def state_after(name: str, result: Tensor, parents: list[TensorNode], args: tuple[Any, ...]) -> int:
     """The state of a call's result. Memory that nobody has written is never read as data."""
     if name in UNINITIALISED:
         return FINITE
@@ -77,19 +77,21 @@ def state_after(name: str, result: Tensor, parents: list[Step], args: tuple[Any,
     return worst and min(worst, state_of(result))
 
 
-def describe(step: Step, result: Tensor, inputs: list[Tensor], history: History) -> None:
+def describe(node: TensorNode, result: Tensor, inputs: list[Tensor], graph: Graph) -> None:
     """Note which rows are bad, and which inputs went bad where no call was seen."""
-    step.rows = _rows(result, step.state)
-    if any(parent.state >= step.state for parent in step.parents):
+    node.rows = _rows(result, node.state)
+    if any(parent.state >= node.state for parent in node.parents):
         return
-    if len(history.gone_bad) < _MOST_BIRTHS:
-        history.gone_bad.append(step)
-    for tensor in () if step.name in FACTORIES else inputs:
-        known = history.step_of(tensor)
+    if len(graph.gone_bad) < _MOST_BIRTHS:
+        graph.gone_bad.append(node)
+    for tensor in () if node.name in FACTORIES else inputs:
+        known = graph.node_of(tensor)
         if known and tensor is not result and (state := state_of(tensor)) > known.state:
-            arrival = Step(ARRIVAL, step.site, known.shape, known.dtype, (known,), state=state)
+            arrival = TensorNode(
+                ARRIVAL, node.site, known.shape, known.dtype, (known,), state=state
+            )
             arrival.is_parameter, arrival.rows = tensor.requires_grad, _rows(tensor, state)
-            step.parents = tuple(arrival if each is known else each for each in step.parents)
+            node.parents = tuple(arrival if each is known else each for each in node.parents)
 
 
 def _rows(tensor: Tensor, state: int) -> tuple[int, ...]:
@@ -99,12 +101,12 @@ def _rows(tensor: Tensor, state: int) -> tuple[int, ...]:
     return tuple(bad.reshape(len(bad), -1).any(1).nonzero()[:_MOST_ROWS, 0].tolist())
 
 
-def watch_gradient(result: Tensor, step: Step, bad: dict[Step, bool]) -> None:
+def watch_gradient(result: Tensor, node: TensorNode, bad: dict[TensorNode, bool]) -> None:
     def look(made: tuple[Tensor | None, ...], given: tuple[Tensor | None, ...]) -> None:
         try:
             with torch._C.DisableTorchFunction():
                 if _any_bad(made) and not _any_bad(given):
-                    bad.setdefault(step, False)
+                    bad.setdefault(node, False)
         except Exception as error:  # An exotic gradient must not stop the backward pass.
             if is_from_signal(error):
                 raise
@@ -114,16 +116,16 @@ def watch_gradient(result: Tensor, step: Step, bad: dict[Step, bool]) -> None:
         result.grad_fn.register_hook(look)
 
 
-def after_backward(loss: Any, history: History) -> None:
+def after_backward(loss: Any, graph: Graph) -> None:
     """Note a loss that is not finite, and keep the bad gradients that reached a parameter."""
-    step, bad = history.step_of(loss), history.bad_gradients
-    if step and step.state and history.bad_loss is None:
-        history.bad_loss = step
-    if fresh := [step for step, has_reached in bad.items() if not has_reached]:
-        leaves = (getattr(node, "variable", None) for node, _ in graph_of(loss))
+    node, bad = graph.node_of(loss), graph.bad_gradients
+    if node and node.state and graph.bad_loss is None:
+        graph.bad_loss = node
+    if fresh := [node for node, has_reached in bad.items() if not has_reached]:
+        leaves = (getattr(node, "variable", None) for node, _ in autograd_nodes(loss))
         has_reached = _any_bad(leaf.grad for leaf in leaves if leaf is not None)
-        for step in fresh:
-            del bad[step]
+        for node in fresh:
+            del bad[node]
         if has_reached and not bad:
             bad[fresh[0]] = True
 
@@ -132,7 +134,7 @@ def _any_bad(tensors: Iterable[Tensor | None]) -> bool:
     return any(tensor is not None and state_of(tensor) for tensor in tensors)
 
 
-def graph_of(loss: Any) -> Iterator[tuple[Any, Any]]:
+def autograd_nodes(loss: Any) -> Iterator[tuple[Any, Any]]:
     """Autograd's nodes behind a loss, nearest first, each with the node that it feeds."""
     losses = loss if type(loss) in (list, tuple) else [loss]
     roots = (each.grad_fn for each in losses if isinstance(each, Tensor))

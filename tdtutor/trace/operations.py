@@ -72,24 +72,24 @@ _QUERIES = names("""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Operation:
+class Op:
     name: str  # without the underscore of an in-place form
     is_in_place: bool = False
     is_query: bool = False
 
 
-def operation_of(function: object) -> Operation:
+def op_of(function: object) -> Op:
     name = str(getattr(function, "__name__", ""))
     if name in ("__get__", "__set__"):
         attribute = getattr(getattr(function, "__self__", None), "__name__", "")
         if name == "__set__":
-            return _operation("set_" if attribute == "data" else "shape")
+            return _op("set_" if attribute == "data" else "shape")
         name = attribute
-    return _operation(name.removeprefix("_foreach_"))
+    return _op(name.removeprefix("_foreach_"))
 
 
 @lru_cache(maxsize=4096)
-def _operation(spelling: str) -> Operation:
+def _op(spelling: str) -> Op:
     name, is_in_place = spelling, spelling == "__setitem__"
     if spelling.startswith("__"):
         bare = spelling.strip("_")
@@ -99,4 +99,4 @@ def _operation(spelling: str) -> Operation:
             name, is_in_place = bare[1:], bare[0] == "i"
     elif spelling.endswith("_"):
         name, is_in_place = spelling[:-1], True
-    return Operation(_SYNONYMS.get(name, name), is_in_place, spelling in _QUERIES)
+    return Op(_SYNONYMS.get(name, name), is_in_place, spelling in _QUERIES)

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.overrides import handle_torch_function
 
-from tdtutor.trace.history import History
+from tdtutor.trace.graph import Graph
 from tdtutor.trace.modes import is_ours
 
 _from_numpy = torch.from_numpy
@@ -79,9 +79,9 @@ def has_torch_function(values: Any) -> bool:
 @wraps(_swap_tensors)
 def swap_tensors(first: torch.Tensor, second: torch.Tensor) -> None:
     """`torch.utils.swap_tensors`, which refuses a tensor that has a weak reference."""
-    for history in History.active():
-        history.tensors.pop(id(first), None)
-        history.tensors.pop(id(second), None)
+    for graph in Graph.active():
+        graph.tensors.pop(id(first), None)
+        graph.tensors.pop(id(second), None)
     with torch._C.DisableTorchFunction():
         _swap_tensors(first, second)
 

@@ -11,14 +11,16 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from tdtutor.trace import modes, nonfinite, patches
-from tdtutor.trace.callers import LIBRARY, OPTIMIZER, USER, Files, route_to
-from tdtutor.trace.failures import Call, attach
-from tdtutor.trace.history import FINITE, UNSEEN, History, Site, Step, Write
-from tdtutor.trace.operations import COPIES, FACTORIES, JOINS, Operation, operation_of
-from tdtutor.trace.suppliers import supplier_in
+from tdtutor.trace import modes, modules, nonfinite, patches
+from tdtutor.trace.arguments import Parent, stripped
+from tdtutor.trace.callers import LIBRARY, OPTIMIZER, USER, Files, callers_of, route_to
+from tdtutor.trace.calls import TorchCall
+from tdtutor.trace.data_sources import data_source_in
+from tdtutor.trace.failures import attach
+from tdtutor.trace.graph import FINITE, UNSEEN, CallSite, Graph, TensorNode, Write
+from tdtutor.trace.operations import COPIES, FACTORIES, JOINS, Op, op_of
 
-Observer = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any], Any, Site], None]
+Observer = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any], Any, CallSite], None]
 
 # Through these, no property that a subclass overrides is run.
 _shape_of = Tensor.shape.__get__  # type: ignore[attr-defined]
@@ -49,10 +51,10 @@ _is_tensor = _TensorTypes()
 
 
 class Listener(Protocol):
-    def on_step(self, step: Step, call: Call, result: Tensor, frame: FrameType) -> None:
+    def on_node(self, node: TensorNode, call: TorchCall, result: Tensor, frame: FrameType) -> None:
         """A call unlike any before it was made from `frame`, the user's."""
 
-    def on_join(self, step: Step, tensors: list[Tensor], frame: FrameType) -> None:
+    def on_join(self, node: TensorNode, tensors: list[Tensor], frame: FrameType) -> None:
         """Tensors were stacked or concatenated."""
 
 
@@ -65,22 +67,23 @@ class Recorder(TorchFunctionMode):
     ) -> None:
         super().__init__()
         self.files = Files(include)
-        self.history = History(self.files.is_users, values)
+        self.graph = Graph(self.files.is_users, values)
         self.listener: Listener | None = None
         self.observer = observer
         self.calls: Counter[str] = Counter()  # by library; "" is the user's code and torch's layers
         self.skipped: dict[str, str] = {}  # for each operation that could not be recorded, why
         self.has_ended = False
         self.was_lost = False  # An interrupt, which the program caught, took it off torch's stack.
-        self._active: list[History] = []  # of the thread that entered it
-        self._operations: dict[object, Operation] = {}
+        self._active: list[Graph] = []  # of the thread that entered it
+        self._ops: dict[object, Op] = {}
         self._tensor_types: set[tuple[type, ...]] = set()
-        self._by_address: dict[int, Step] = {}
+        self._by_address: dict[int, TensorNode] = {}
 
     def __enter__(self) -> Self:
-        self.has_ended, self._active = False, History.active()
-        self._active.append(self.history)
+        self.has_ended, self._active = False, Graph.active()
+        self._active.append(self.graph)
         patches.install()
+        modules.install()
         modes.enter(self)
         return self
 
@@ -91,14 +94,15 @@ class Recorder(TorchFunctionMode):
             self.was_lost = not was_there and error is None and self.is_on_this_thread
         finally:
             patches.remove()
-            if self.history in self._active:
-                self._active.remove(self.history)
+            modules.remove()
+            if self.graph in self._active:
+                self._active.remove(self.graph)
         if error is not None:
-            attach(self.history, error)
+            attach(self.graph, error)
 
     @property
     def is_on_this_thread(self) -> bool:
-        return self._active is History.active()
+        return self._active is Graph.active()
 
     def __torch_function__(
         self,
@@ -119,8 +123,8 @@ class Recorder(TorchFunctionMode):
             kwargs = patches.with_dropped_keyword(func, kwargs)
         result = func(*args, **kwargs) if kwargs else func(*args)
         try:
-            operation = self._operations.get(func) or self._learn(func)
-            if operation.is_query or self.has_ended:
+            op = self._ops.get(func) or self._learn(func)
+            if op.is_query or self.has_ended:
                 return result
             files = self.files
             frame: Any = sys._getframe(1)
@@ -132,39 +136,39 @@ class Recorder(TorchFunctionMode):
                     return result
             if owner is USER and not _is_tracing():
                 with _Quiet():
-                    self._record(operation, func, args, kwargs, result, frame)
-            elif owner is OPTIMIZER and operation.is_in_place and type(args[0]) is not Tensor:
+                    self._record(op, func, args, kwargs, result, frame)
+            elif owner is OPTIMIZER and op.is_in_place and type(args[0]) is not Tensor:
                 with _Quiet():
                     self._log_update(args[0], frame)
         except Exception as error:  # An exotic tensor must not stop the user's code.
             if modes.is_from_signal(error):
                 raise
-            self.skipped.setdefault(operation_of(func).name, type(error).__name__)
+            self.skipped.setdefault(op_of(func).name, type(error).__name__)
         return result
 
-    def _learn(self, func: object) -> Operation:
-        if len(self._operations) > _MOST_REMEMBERED:
-            self._operations.clear()
-        return self._operations.setdefault(func, operation_of(func))
+    def _learn(self, func: object) -> Op:
+        if len(self._ops) > _MOST_REMEMBERED:
+            self._ops.clear()
+        return self._ops.setdefault(func, op_of(func))
 
     def _record(
-        self, operation: Operation, func: Any, args: Any, kwargs: Any, result: Any, frame: FrameType
+        self, op: Op, func: Any, args: Any, kwargs: Any, result: Any, frame: FrameType
     ) -> None:
         """This runs for every call, so it is written for speed."""
-        name = operation.name
-        made = args[0] if operation.is_in_place and args else result
+        name = op.name
+        made = args[0] if op.is_in_place and args else result
         if _is_tensor[type(made)]:
             outputs = [made]
         elif name == "backward":
             self._log_backward(args[0], frame)
             return
         elif not (outputs := _tensors_among(made)):
-            if name == "numpy" and (exported := self.history.step_of(args[0])):
-                self.history.exported.append(exported)
+            if name == "numpy" and (exported := self.graph.node_of(args[0])):
+                self.graph.exported.append(exported)
             return
 
-        history = self.history
-        known = history.tensors
+        graph = self.graph
+        known = graph.tensors
         inputs = []
         for value in (*args, *kwargs.values()) if kwargs else args:
             if _is_tensor[kind := type(value)]:
@@ -180,98 +184,108 @@ class Recorder(TorchFunctionMode):
         if len(parents) > _MOST_PARENTS:
             parents = _representatives(parents)
 
-        place = id(frame.f_code), frame.f_lasti, operation, *parents
+        place = id(frame.f_code), frame.f_lasti, op, *parents
+        output = 0
         for tensor in outputs:
             state = FINITE
-            if history.reads_values:
+            if graph.reads_values:
                 state = nonfinite.state_after(name, tensor, parents, args)
-            key = place, _shape_of(tensor), _dtype_of(tensor), state
-            step = history.steps.get(key)
-            if step is None:
-                call = Call(func, args, kwargs or {})
-                step = self._new_step(key, operation, call, tensor, inputs, parents, frame)
-            known[id(tensor)] = ref(tensor), step
+            key = place, _shape_of(tensor), _dtype_of(tensor), output, state
+            node = graph.nodes.get(key)
+            if node is None:
+                call = TorchCall(func, args, kwargs or {})
+                node = self._new_node(key, op, call, tensor, inputs, parents, frame)
+            known[id(tensor)] = ref(tensor), node
+            output = 2 if output else 1
             if _needs_grad(tensor):
-                history.graph.append((_nodes_so_far(), step))
-                if history.reads_values and name in nonfinite.STEEP:
-                    nonfinite.watch_gradient(tensor, step, history.bad_gradients)
-        assert step is not None
-        self.calls[step.library] += 1
-        if len(known) > history.tensor_limit:
-            history.forget_dead()
+                graph.autograd_log.append((_nodes_so_far(), node))
+                if graph.reads_values and name in nonfinite.STEEP:
+                    nonfinite.watch_gradient(tensor, node, graph.bad_gradients)
+        assert node is not None
+        self.calls[node.library] += 1
+        if len(known) > graph.tensor_limit:
+            graph.forget_dead()
 
-        if operation.is_in_place:
-            self._log_write(step.site, outputs[0])
+        if op.is_in_place:
+            self._log_write(node.site, outputs[0])
         elif name in JOINS:
             if self.listener:
-                self.listener.on_join(step, inputs, frame)
+                self.listener.on_join(node, inputs, frame)
         elif name in _PARAMETER_SOURCES and type(tensor) is Tensor and _has_storage(tensor):
             if len(self._by_address) > _MOST_REMEMBERED:
                 self._by_address.clear()
-            self._by_address[tensor.data_ptr()] = step
+            self._by_address[tensor.data_ptr()] = node
         if self.observer:
-            self.observer(func, args, kwargs or {}, result, step.site)
+            self.observer(func, args, kwargs or {}, result, node.site)
 
-    def _new_step(
+    def _new_node(
         self,
         key: tuple[Any, ...],
-        operation: Operation,
-        call: Call,
+        op: Op,
+        call: TorchCall,
         tensor: Tensor,
         inputs: list[Tensor],
-        parents: list[Step],
+        parents: list[TensorNode],
         frame: FrameType,
-    ) -> Step:
-        step = self._blank(operation.name, tensor, frame)
-        if len(parents) == len(inputs) and not operation.is_in_place:
+    ) -> TensorNode:
+        node = self._blank(op.name, tensor, frame)
+        if len(parents) == len(inputs) and not op.is_in_place:
             # `set_` changes a shape and tells no mode, as in `torch.load`.
             for at, (parent, given) in enumerate(zip(parents, inputs, strict=True)):
                 if parent.shape == (0,) != _shape_of(given):
                     parents[at] = self._meet(given, frame)
-        step.parents, step.state, step.is_in_place = tuple(parents), key[-1], operation.is_in_place
-        step.options = _options(call)
+        node.parents, node.state, node.is_in_place = tuple(parents), key[-1], op.is_in_place
+        node.output = key[-2]
+        places = {id(given): at for at, given in enumerate(inputs)}
+        if len(parents) < len(inputs):  # Only representatives are kept.
+            kept_at = {parent: at for at, parent in enumerate(parents)}
+            found = ((id(given), self.graph.node_of(given)) for given in inputs)
+            places = {given: kept_at[each] for given, each in found if each in kept_at}
+        _keep_arguments(node, call, places)
+        node.callers = tuple(map(self.graph.site_of, callers_of(frame, self.files)))
+        node.layer, node.key_writer = modules.modules_running(frame, self.graph)
         route = route_to(frame)
-        step.is_direct, step.library = route.is_direct, route.library
-        if step.library and not parents:
-            step.supplier = supplier_in(route.frames, self.files.is_users)
-        if step.state:
+        node.is_direct, node.library = route.is_direct, route.library
+        if node.library and not parents:
+            node.data_source = data_source_in(route.frames, self.files.is_users)
+        if node.state:
             with nonfinite.Undispatched():
-                nonfinite.describe(step, tensor, inputs, self.history)
-        kept = self.history.add(key, step)
-        if kept is step and self.listener:
+                nonfinite.describe(node, tensor, inputs, self.graph)
+        kept = self.graph.add(key, node)
+        if kept is node and self.listener:
             with nonfinite.Undispatched():
-                self.listener.on_step(step, call, tensor, frame)
+                self.listener.on_node(node, call, tensor, frame)
         return kept
 
-    def _blank(self, name: str, tensor: Tensor, frame: FrameType) -> Step:
+    def _blank(self, name: str, tensor: Tensor, frame: FrameType) -> TensorNode:
         # A jagged or symbolic size is no number.
         shape = tuple([size if type(size) is int else -1 for size in _shape_of(tensor)])
         dtype = str(_dtype_of(tensor)).removeprefix("torch.")
-        step = Step(name, self.history.site_of(frame), shape, dtype)
-        step.is_parameter = type(tensor) is torch.nn.Parameter
-        step.needs_grad = _needs_grad(tensor)
-        return step
+        node = TensorNode(name, self.graph.site_of(frame), shape, dtype)
+        node.is_parameter = type(tensor) is torch.nn.Parameter
+        node.needs_grad = _needs_grad(tensor)
+        return node
 
-    def _meet(self, tensor: Tensor, frame: FrameType) -> Step:
-        """A step for a tensor that no recorded call made."""
+    def _meet(self, tensor: Tensor, frame: FrameType) -> TensorNode:
+        """A node for a tensor that no recorded call made."""
         shape, dtype = _shape_of(tensor), _dtype_of(tensor)
         # `nn.Parameter(data)` is no torch call, but the two share their memory.
         is_parameter = type(tensor) is torch.nn.Parameter and has_address(tensor)
         data = self._by_address.get(tensor.data_ptr()) if is_parameter else None
         key = id(frame.f_code), frame.f_lasti, shape, dtype, is_parameter, data
-        step = self.history.steps.get(key)
-        if step is None:
-            step = self._blank(UNSEEN, tensor, frame)
-            if data and (data.shape, data.dtype) == (step.shape, step.dtype):
-                step.name, step.site, step.parents = "Parameter", data.site, (data,)
-            step = self.history.add(key, step)
-        self.history.tensors[id(tensor)] = ref(tensor), step
-        return step
+        node = self.graph.nodes.get(key)
+        if node is None:
+            node = self._blank(UNSEEN, tensor, frame)
+            if data and (data.shape, data.dtype) == (node.shape, node.dtype):
+                node.name, node.site, node.parents = "Parameter", data.site, (data,)
+            node = self.graph.add(key, node)
+        self.graph.tensors[id(tensor)] = ref(tensor), node
+        return node
 
-    def _log_write(self, site: Site, tensor: Tensor) -> None:
+    def _log_write(self, site: CallSite, tensor: Tensor) -> None:
         if has_address(tensor) and not tensor.is_inference():
             whole = tensor if tensor._base is None else tensor._base
-            self.history.writes.append(Write(site, whole.shape, tensor._version, whole.data_ptr()))
+            self.graph.writes.append(Write(site, whole.shape, tensor._version, whole.data_ptr()))
 
     def _log_update(self, target: Any, frame: Any) -> None:
         """Of all that an optimizer does, only its writes to parameters can matter later."""
@@ -279,14 +293,14 @@ class Recorder(TorchFunctionMode):
             frame = frame.f_back
         for tensor in (target if type(target) is list else [target]) if frame else ():
             if type(tensor) is torch.nn.Parameter:
-                site = self.history.site_of(frame)
-                self.history.writes.append(Write(site, tensor.shape, tensor._version, None))
+                site = self.graph.site_of(frame)
+                self.graph.writes.append(Write(site, tensor.shape, tensor._version, None))
 
     def _log_backward(self, loss: Any, frame: FrameType) -> None:
-        history = self.history
-        history.backwards.append((_nodes_so_far(), history.site_of(frame), history.step_of(loss)))
-        if history.reads_values:
-            nonfinite.after_backward(loss, history)
+        graph = self.graph
+        graph.backwards.append((_nodes_so_far(), graph.site_of(frame), graph.node_of(loss)))
+        if graph.reads_values:
+            nonfinite.after_backward(loss, graph)
 
 
 def _tensors_among(values: Any) -> list[Tensor]:
@@ -298,9 +312,9 @@ def _tensors_among(values: Any) -> list[Tensor]:
     return [value for value in values if _is_tensor[type(value)]]
 
 
-def _representatives(parents: list[Step]) -> list[Step]:
-    """One step of each layout, then others while there is room."""
-    layouts = {(step.shape, step.dtype, step.state): step for step in reversed(parents)}
+def _representatives(parents: list[TensorNode]) -> list[TensorNode]:
+    """One node of each layout, then others while there is room."""
+    layouts = {(node.shape, node.dtype, node.state): node for node in reversed(parents)}
     return list(dict.fromkeys([parents[0], *layouts.values(), *parents]))[:_MOST_PARENTS]
 
 
@@ -308,14 +322,12 @@ def has_address(tensor: Tensor) -> bool:
     return nonfinite.is_plain(tensor) and _has_storage(tensor)
 
 
-def _options(call: Call) -> tuple[Any, ...]:
-    found: list[Any] = []
-    given = (value for value in call.kwargs.values() if value is not None)
-    for value in (*call.args, *given):
-        for part in value[:8] if type(value) in (tuple, list, torch.Size) else [value]:
-            if part is None or type(part) in (int, float, torch.dtype):
-                found.append(part)
-            elif type(part) is slice:  # Its ends may be tensors, which are not to be kept.
-                ends = (part.start, part.stop, part.step)
-                found.append(slice(*(end if type(end) is int else None for end in ends)))
-    return tuple(found)
+def _keep_arguments(node: TensorNode, call: TorchCall, places: dict[int, int]) -> None:
+    """`places` has each input's place among the node's parents, by its id."""
+
+    def parent_of(value: object) -> Parent | None:
+        return Parent(places[id(value)]) if id(value) in places else None
+
+    node.function = call.function
+    node.args = tuple([stripped(value, parent_of) for value in call.args])
+    node.kwargs = tuple([(name, stripped(value, parent_of)) for name, value in call.kwargs.items()])

@@ -11,7 +11,7 @@ from torch import nn
 
 from tdtutor import watch
 from tdtutor.trace import failed_call, was_watched
-from tdtutor.trace.history import History
+from tdtutor.trace.graph import Graph
 
 
 def test_functions_layers_and_odd_values_behave_the_same_under_watch():
@@ -50,7 +50,7 @@ def test_all_that_was_replaced_is_put_back():
             pass
         assert patched() != before
         raise KeyError
-    assert patched() == before and History.active() == []
+    assert patched() == before and Graph.active() == []
 
 
 def test_another_thread_is_left_alone():
@@ -69,12 +69,12 @@ def test_a_recurrent_loop_keeps_a_bounded_history(is_growing):
     cell, state, cache = nn.Linear(8, 4), torch.zeros(2, 4), torch.zeros(0)
     sizes = []
     with torch.no_grad(), watch():
-        (history,) = History.active()
+        (graph,) = Graph.active()
         for iteration in range(1, 1_001):
             state = cell(torch.cat([torch.randn(2, 4), state], dim=1)).tanh()
             cache = torch.cat([cache, state[0]]) if is_growing else state
             if iteration % 500 == 0:
                 gc.collect()
-                sizes.append(len(history.steps))
-        assert len(list(history.step_of(cache).ancestors())) < 700
+                sizes.append(len(graph.nodes))
+        assert len(list(graph.node_of(cache).ancestors())) < 700
     assert is_growing or sizes[0] == sizes[1]

@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tdtutor import check_batch, watch
-from tdtutor.trace.history import History
+from tdtutor.trace.graph import Graph
 
 
 class Calls(TorchFunctionMode):
@@ -39,7 +39,7 @@ class Kernels(TorchDispatchMode):
 def nothing_is_left():
     yield
     gc.collect()
-    assert _get_current_function_mode_stack() == [] and History.active() == []
+    assert _get_current_function_mode_stack() == [] and Graph.active() == []
 
 
 def broadcast():

@@ -6,21 +6,21 @@ from types import FrameType
 
 from torch import Tensor
 
-from tdtutor.checks.watch.sites import Log, expression_at
+from tdtutor.checks.watch.sites import Log
 from tdtutor.diagnosis.origins.leads import where
-from tdtutor.diagnosis.origins.sources import additions_to, line_of, variables_in
 from tdtutor.records import Finding, SourceLine
-from tdtutor.trace.history import History, Site, Step
+from tdtutor.trace.graph import CallSite, Graph, TensorNode
 from tdtutor.trace.recorder import has_address
+from tdtutor.trace.source import additions_to, line_of, variables_in
 
 
 class Aliases:
-    def __init__(self, log: Log, history: History) -> None:
-        self._log, self._history = log, history
-        self._settled: set[Step] = set()
+    def __init__(self, log: Log, graph: Graph) -> None:
+        self._log, self._history = log, graph
+        self._settled: set[TensorNode] = set()
 
-    def check(self, step: Step, tensors: list[Tensor], frame: FrameType) -> None:
-        if len(tensors) < 3 or step in self._settled or not has_address(tensors[-1]):
+    def check(self, node: TensorNode, tensors: list[Tensor], frame: FrameType) -> None:
+        if len(tensors) < 3 or node in self._settled or not has_address(tensors[-1]):
             return
         addresses = [tensor.data_ptr() for tensor in tensors]
         if len(set(addresses)) == len(addresses):
@@ -32,9 +32,9 @@ class Aliases:
         writer = self._writer(same)
         if writer is None:
             return
-        self._settled.add(step)
-        stores = _stores(step.site, frame)
-        if stores or (step.library and writer.place != step.site.place and not _repeats(frame)):
+        self._settled.add(node)
+        stores = _stores(node.site)
+        if stores or (node.library and writer.place != node.site.place and not _repeats(node.site)):
             shape = list(same[0].shape)
             finding = Finding(
                 cause=f"{copies} of the {len(tensors)} entries that are joined here are one and "
@@ -43,19 +43,19 @@ class Aliases:
                 fix="Store a copy at each step: `.clone()`, or `.copy()` for a numpy array.",
                 expected=f"{copies} tensors",
                 actual=f"1 tensor, {copies} times",
-                line=step.site.line(),
+                line=node.site.line(),
                 rule="alias/overwritten",
                 origin=(*stores, writer.line())[0],
                 trail=(*stores[1:3], writer.line()) if stores else (),
             )
-            self._log.add(step.site, finding, writer)
+            self._log.add(node.site, finding, writer)
 
-    def _writer(self, same: list[Tensor]) -> Site | None:
+    def _writer(self, same: list[Tensor]) -> CallSite | None:
         """The line that wrote this memory about as often as it was stored."""
-        steps = [self._history.step_of(tensor) for tensor in same]
+        nodes = [self._history.node_of(tensor) for tensor in same]
         # numpy's writes are not seen, but nobody converts an unchanged array at every step.
         if len(set(map(id, same))) == len(same) and not same[0].is_inference():
-            made = [each for each in steps if each and each.name in ("from_numpy", "as_tensor")]
+            made = [each for each in nodes if each and each.name in ("from_numpy", "as_tensor")]
             if len(made) == len(same) and made[0].is_direct and not made[0].parents:
                 return made[0].site
         whole = same[0] if same[0]._base is None else same[0]._base
@@ -70,16 +70,18 @@ class Aliases:
         return next((site for site, count in sites.most_common(1) if count >= 2), None)
 
 
-def _stores(site: Site, frame: FrameType) -> list[SourceLine]:
+def _stores(site: CallSite) -> list[SourceLine]:
     """The lines that add to the list that is being joined."""
-    call = expression_at(frame)
+    call = site.syntax
     variables = variables_in(call.args[0]) if isinstance(call, ast.Call) and call.args else []
     found = (each for variable in variables for each in additions_to(variable, site.filename))
     return [line_of(site.filename, each) for each in found]
 
 
-def _repeats(frame: FrameType) -> bool:
+def _repeats(site: CallSite) -> bool:
     """Whether the call spells out its entries, as `[x, x, x]` and `[x] * 3` do."""
-    call = expression_at(frame)
+    call = site.syntax
     given = call.args[:1] if isinstance(call, ast.Call) else []
-    return any(isinstance(node, ast.List | ast.Tuple | ast.BinOp | ast.ListComp) for node in given)
+    return any(
+        isinstance(syntax, ast.List | ast.Tuple | ast.BinOp | ast.ListComp) for syntax in given
+    )

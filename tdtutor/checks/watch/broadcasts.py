@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Categorical, Distribution
 
-from tdtutor.checks.watch.growth import (
+from tdtutor.checks.watch.outer_broadcast import (
     Growth,
     Pair,
     finding_of,
@@ -26,7 +26,7 @@ from tdtutor.checks.watch.sites import Event, Log
 from tdtutor.diagnosis.origins.axes import grows
 from tdtutor.render.findings import place_text
 from tdtutor.trace.callers import route_to
-from tdtutor.trace.history import Site, Step
+from tdtutor.trace.graph import CallSite, TensorNode
 from tdtutor.trace.operations import BROADCASTING, CASTS, COPIES, LOSSES, names
 
 _KEEPING = CASTS | COPIES | {"neg"}
@@ -56,80 +56,80 @@ _COLUMN = Mark(Role.COLUMN)
 class Broadcasts:
     def __init__(self, log: Log) -> None:
         self._log = log
-        self._outer: set[Site] = set()  # calls that also met sizes which differ
+        self._outer: set[CallSite] = set()  # calls that also met sizes which differ
 
     def check(self, event: Event) -> None:
-        step = event.step
-        if step.name in LOSSES:
+        node = event.node
+        if node.name in LOSSES:
             self._loss(event)
-        elif step.name in ("mean", "sum"):
+        elif node.name in ("mean", "sum"):
             self._total(event)
-        elif step.name in ("unsqueeze", "__getitem__"):
-            if step.is_direct and _adds_last_axis(step):
-                step.mark = _COLUMN
-        elif step.name == "broadcast_tensors":
+        elif node.name in ("unsqueeze", "__getitem__"):
+            if node.is_direct and _adds_last_axis(node):
+                node.tag = _COLUMN
+        elif node.name == "broadcast_tensors":
             self._lined_up(event)
-        elif step.name in _ELEMENTWISE:
-            is_mixed = len({len(parent.shape) for parent in step.parents}) > 1
-            if is_mixed and step.name in BROADCASTING:
+        elif node.name in _ELEMENTWISE:
+            is_mixed = len({len(parent.shape) for parent in node.parents}) > 1
+            if is_mixed and node.name in BROADCASTING:
                 if pair := growing_pair(event.tensors):
                     return self._grew(event, pair)
-                self._note_outer_product(step)
+                self._note_outer_product(node)
             self._follow(event)
 
-    def _note_outer_product(self, step: Step) -> None:
+    def _note_outer_product(self, node: TensorNode) -> None:
         """[N, 1] against [M] shows that the same call on [N, 1] and [N] was a coincidence."""
-        shapes = {parent.shape for parent in step.parents}
-        is_matrix = len(step.shape) == 2 and min(step.shape) > 1
-        if is_matrix and step.is_direct and shapes == {(step.shape[0], 1), step.shape[1:]}:
-            self._outer.add(step.site)
-            found = self._log.findings.get(step.site.place)
+        shapes = {parent.shape for parent in node.parents}
+        is_matrix = len(node.shape) == 2 and min(node.shape) > 1
+        if is_matrix and node.is_direct and shapes == {(node.shape[0], 1), node.shape[1:]}:
+            self._outer.add(node.site)
+            found = self._log.findings.get(node.site.place)
             if found and found.rule.startswith("broadcast/"):
-                del self._log.findings[step.site.place]
+                del self._log.findings[node.site.place]
 
     def _grew(self, event: Event, pair: Pair) -> None:
-        step, (column, flat) = event.step, pair
-        if not (step.is_direct or _is_distribution_pairing(event.frame, pair)):
+        node, (column, flat) = event.node, pair
+        if not (node.is_direct or _is_distribution_pairing(event.frame, pair)):
             return
-        if self._log.covers(step.site) or step.site in self._outer:
+        if self._log.covers(node.site) or node.site in self._outer:
             return
-        by_hand = any(each.mark is _COLUMN and each.shape == column.shape for each in step.parents)
+        by_hand = any(each.tag is _COLUMN and each.shape == column.shape for each in node.parents)
         # A tensor against itself turned into a column is always pairwise code.
         if column._base is flat or (by_hand and column.data_ptr() == flat.data_ptr()):
             return
         growth = growth_at(event, pair)
-        if step.name != "sub" and step.is_direct and is_grid(flat):
-            step.mark = Mark(Role.MATRIX, growth)
+        if node.name != "sub" and node.is_direct and is_grid(flat):
+            node.tag = Mark(Role.MATRIX, growth)
         elif not (by_hand or is_written_as_pairwise(event, column)):
-            self._log.add(step.site, finding_of(growth))
-        elif step.name == "sub":
-            step.mark = Mark(Role.DIFFERENCE, growth)
-        elif step.name == "eq" or (step.name == "mul" and event.result.requires_grad):
-            step.mark = Mark(Role.LOSS_TERM, growth)
+            self._log.add(node.site, finding_of(growth))
+        elif node.name == "sub":
+            node.tag = Mark(Role.DIFFERENCE, growth)
+        elif node.name == "eq" or (node.name == "mul" and event.result.requires_grad):
+            node.tag = Mark(Role.LOSS_TERM, growth)
         else:
-            step.mark = Mark(Role.MATRIX, growth)
+            node.tag = Mark(Role.MATRIX, growth)
 
     def _loss(self, event: Event) -> None:
-        step = event.step
-        if step.library or len({parent.shape for parent in step.parents}) < 2:
+        node = event.node
+        if node.library or len({parent.shape for parent in node.parents}) < 2:
             return
         # A loss compares row with row, however the extra axis got there.
         if pair := growing_pair(event.tensors):
-            self._log.add(step.site, finding_of(growth_at(event, pair)))
-        elif step.parents[0].shape != step.parents[1].shape:
-            for parent in step.parents:
-                if parent.mark and parent.mark.origin:
-                    self._report_use(parent.mark.origin, step.site, "gives it to a loss")
+            self._log.add(node.site, finding_of(growth_at(event, pair)))
+        elif node.parents[0].shape != node.parents[1].shape:
+            for parent in node.parents:
+                if parent.tag and parent.tag.origin:
+                    self._report_use(parent.tag.origin, node.site, "gives it to a loss")
 
     def _total(self, event: Event) -> None:
-        step = event.step
-        mark = step.parents[0].mark
-        if not (mark and mark.origin) or step.shape or not step.is_direct:
+        node = event.node
+        mark = node.parents[0].tag
+        if not (mark and mark.origin) or node.shape or not node.is_direct:
             return
         origin = mark.origin
         if mark.role is Role.LOSS_TERM:
-            verb = "averages" if step.name == "mean" else "adds"
-            self._report_use(origin, step.site, f"{verb} it into one number")
+            verb = "averages" if node.name == "mean" else "adds"
+            self._report_use(origin, node.site, f"{verb} it into one number")
         elif mark.role in (Role.DIFFERENCE, Role.DISTANCE):
             self._log.doubts[origin.site.place] = (
                 f"Taken as intended, since the axis was added by hand: {list(origin.column)} "
@@ -137,7 +137,7 @@ class Broadcasts:
                 f"({place_text(origin.site.line())}), and all the pairs become one number."
             )
 
-    def _report_use(self, origin: Growth, site: Site, use: str) -> None:
+    def _report_use(self, origin: Growth, site: CallSite, use: str) -> None:
         where = "The same line" if site.place == origin.site.place else f"`{site.text}` then"
         sequel = f" No pair is used as such. {where} {use}."
         self._log.add(origin.site, finding_of(origin, sequel), site)
@@ -145,7 +145,7 @@ class Broadcasts:
     def _lined_up(self, event: Event) -> None:
         """Distributions line up their operands this way. In the user's hands it is deliberate."""
         tensors = event.tensors
-        if event.step.is_direct or len({tensor.ndim for tensor in tensors}) == 1:
+        if event.node.is_direct or len({tensor.ndim for tensor in tensors}) == 1:
             return
         inner = route_to(event.frame).frames[0]
         if _is_distribution(inner) and isinstance(inner.f_locals.get("self"), Categorical):
@@ -155,23 +155,24 @@ class Broadcasts:
 
     def _follow(self, event: Event) -> None:
         """Pass a mark on through an elementwise operation."""
-        step = event.step
-        parents = step.parents[:1] if step.name in _KEEPING else step.parents
-        marks = [parent.mark for parent in parents if parent.shape == step.shape]
+        node = event.node
+        parents = node.parents[:1] if node.name in _KEEPING else node.parents
+        marks = [parent.tag for parent in parents if parent.shape == node.shape]
         if matrix := next((mark for mark in marks if mark and mark.origin), None):
-            step.mark = Mark(_next_role(matrix, event), matrix.origin)
+            node.tag = Mark(_next_role(matrix, event), matrix.origin)
         elif marks and all(mark is _COLUMN for mark in marks):
-            step.mark = _COLUMN
+            node.tag = _COLUMN
 
 
-def _adds_last_axis(step: Step) -> bool:
-    if step.name == "__getitem__":
-        return step.options[-1:] == (None,)
-    return step.shape == (*step.parents[0].shape, 1) and len(step.shape) > 1
+def _adds_last_axis(node: TensorNode) -> bool:
+    if node.name == "__getitem__":
+        index = node.arguments["index"]
+        return (index[-1:] if type(index) is tuple else (index,)) == (None,)
+    return node.shape == (*node.parents[0].shape, 1) and len(node.shape) > 1
 
 
 def _next_role(mark: Mark, event: Event) -> Role:
-    name, args = event.step.name, event.call.args
+    name, args = event.node.name, event.call.args
     others = [value for value in args if not isinstance(value, Tensor) or not value.ndim]
     if name in _KEEPING or (name == "mul" and others):
         return mark.role
@@ -182,11 +183,11 @@ def _next_role(mark: Mark, event: Event) -> Role:
     if name == "abs":
         # The mean absolute difference of all pairs is a common statistic, but not of a model.
         is_error = event.result.requires_grad or not torch.is_grad_enabled()
-        is_error |= any(step.name == "linear" for step, _ in event.step.ancestors())
+        is_error |= any(node.name == "linear" for node, _ in event.node.ancestors())
         return Role.LOSS_TERM if is_error else Role.DISTANCE
     is_square = (
         name == "square"
-        or (name == "pow" and event.step.options == (2,))
+        or (name == "pow" and args[1:] == (2,))
         or (name == "mul" and args[0] is args[-1])
     )
     return Role.LOSS_TERM if is_square else Role.MATRIX

@@ -5,10 +5,11 @@ from typing import Any
 
 import torch
 
-from tdtutor.checks.watch.sites import Event, Log, as_key, parent_of
+from tdtutor.adapters.syntax import parent_of
+from tdtutor.checks.watch.sites import Event, Log, as_key
 from tdtutor.diagnosis.origins.axes import axis_path
 from tdtutor.records import Finding
-from tdtutor.trace.history import Site, Step
+from tdtutor.trace.graph import CallSite, TensorNode
 
 _SPREADS = ("std", "var", "std_mean", "var_mean")
 
@@ -17,30 +18,30 @@ class SingleRows:
     def __init__(self, log: Log) -> None:
         self._log = log
         # For each `squeeze` in the source, the ranks of the inputs that had several rows.
-        self._batched: set[tuple[Site, int]] = set()
+        self._batched: set[tuple[CallSite, int]] = set()
 
     def check(self, event: Event) -> None:
-        if event.step.is_direct and not event.step.is_in_place:
-            if event.step.name == "squeeze":
+        if event.node.is_direct and not event.node.is_in_place:
+            if event.node.name == "squeeze":
                 self._squeeze(event)
-            elif event.step.name in _SPREADS:
+            elif event.node.name in _SPREADS:
                 self._spread(event)
 
     def _squeeze(self, event: Event) -> None:
-        step, tensor = event.step, event.tensors[0]
-        if step.options not in ((), (0,)) or not tensor.ndim:
+        node, tensor = event.node, event.tensors[0]
+        dim = node.arguments.get("dim")
+        if dim not in (None, 0) or not tensor.ndim:
             return
         if len(tensor) > 1:
-            self._batched.add((step.site, tensor.ndim))
+            self._batched.add((node.site, tensor.ndim))
         if len(tensor) != 1:
             return
         # Until a larger batch shows that axis 0 is a batch axis, go by how the call is written.
-        if (step.site, tensor.ndim) not in self._batched and (
-            step.options or tensor.ndim == 1 or _becomes_number(event.node) or _is_one_sample(step)
+        if (node.site, tensor.ndim) not in self._batched and (
+            dim == 0 or tensor.ndim == 1 or _becomes_number(event.syntax) or _is_one_sample(node)
         ):
             return
-        dim = 0 if step.options else None
-        self._log.add(step.site, _lost_axis(tensor, event.result, dim, event.name_of(tensor)))
+        self._log.add(node.site, _lost_axis(tensor, event.result, dim, event.name_of(tensor)))
 
     def _spread(self, event: Event) -> None:
         tensor, call = event.tensors[0], event.call
@@ -59,7 +60,7 @@ class SingleRows:
             actual="1 element",
             rule="broadcast/spread-of-one",
         )
-        self._log.add(event.step.site, finding)
+        self._log.add(event.node.site, finding)
 
 
 def _is_corrected(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
@@ -68,16 +69,17 @@ def _is_corrected(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     return kwargs.get("correction") != 0 and bool(kwargs.get("unbiased", positional))
 
 
-def _is_one_sample(squeeze: Step) -> bool:
+def _is_one_sample(squeeze: TensorNode) -> bool:
     """True if the user added the first axis themselves, to pass one sample off as a batch."""
     birth, _ = axis_path(squeeze.parents[0], 0)[-1]
     if birth.name == "__getitem__":
-        return birth.options[:1] == (None,)
-    return birth.name == "unsqueeze" or (birth.name in ("view", "reshape") and 1 in birth.options)
+        index = birth.arguments["index"]
+        return (index[:1] if type(index) is tuple else (index,)) == (None,)
+    return birth.name in ("unsqueeze", "view", "reshape")
 
 
-def _becomes_number(node: ast.AST | None) -> bool:
-    match parent_of(node):
+def _becomes_number(syntax: ast.AST | None) -> bool:
+    match parent_of(syntax):
         case ast.Attribute(attr="item") | ast.Call(func=ast.Name(id="float" | "int" | "bool")):
             return True
         case ast.Attribute(attr="detach" | "cpu") as method:

@@ -6,13 +6,12 @@ import re
 from dataclasses import dataclass, field, replace
 from types import FrameType
 
-import executing
 import torch
 
-from tdtutor.diagnosis.origins.sources import statement_at
 from tdtutor.records import Finding
-from tdtutor.trace import Call
-from tdtutor.trace.history import Site, Step
+from tdtutor.trace import TorchCall
+from tdtutor.trace.graph import CallSite, TensorNode
+from tdtutor.trace.source import statement_at
 
 _IGNORE = re.compile(r"#.*\btdtutor:\s*ignore\b")
 _LONGEST_QUOTE = 48
@@ -26,10 +25,10 @@ class Log:
     silenced: set[tuple[str, int]] = field(default_factory=set)
     doubts: dict[tuple[str, int], str] = field(default_factory=dict)
 
-    def covers(self, site: Site) -> bool:
+    def covers(self, site: CallSite) -> bool:
         return site.place in self.findings or site.place in self.silenced
 
-    def add(self, site: Site, finding: Finding, *others: Site) -> None:
+    def add(self, site: CallSite, finding: Finding, *others: CallSite) -> None:
         """`others` are the further lines at which the user may silence it."""
         if any(map(_is_silenced, (site, *others))):
             self.silenced.add(site.place)
@@ -38,7 +37,7 @@ class Log:
             self.findings[site.place] = replace(finding, line=line, origin=finding.origin or line)
 
 
-def _is_silenced(site: Site) -> bool:
+def _is_silenced(site: CallSite) -> bool:
     statement = statement_at(*site.place)
     numbers = [site.number]
     if statement and not hasattr(statement, "body"):
@@ -48,10 +47,10 @@ def _is_silenced(site: Site) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Event:
-    """A new step, while its tensors and the user's frame are still live."""
+    """A new node, while its tensors and the user's frame are still live."""
 
-    step: Step
-    call: Call
+    node: TensorNode
+    call: TorchCall
     result: torch.Tensor
     frame: FrameType
 
@@ -61,13 +60,13 @@ class Event:
         return [value for value in given if isinstance(value, torch.Tensor)]
 
     @property
-    def node(self) -> ast.AST | None:
-        return expression_at(self.frame)
+    def syntax(self) -> ast.AST | None:
+        return self.node.site.syntax
 
     def source_of(self, tensor: torch.Tensor) -> ast.expr | None:
         """The operand that gave this tensor. Reading the frame's variables would keep them."""
         args, written = self.call.args, []
-        match self.node:
+        match self.syntax:
             case ast.BinOp(left=left, right=right):
                 written = [left, right]
             case ast.Compare(left=left, comparators=[right]) if len(set(map(type, args))) == 1:
@@ -77,25 +76,16 @@ class Event:
                 if isinstance(func, ast.Attribute) and len(args) == len(given) + 1:
                     written.insert(0, func.value)
         pairs = zip(args, written, strict=False) if len(args) <= len(written) else ()
-        return next((node for value, node in pairs if value is tensor), None)
+        return next((syntax for value, syntax in pairs if value is tensor), None)
 
     def name_of(self, tensor: torch.Tensor) -> str | None:
-        node = self.source_of(tensor)
-        text = ast.unparse(node) if node else ""
+        syntax = self.source_of(tensor)
+        text = ast.unparse(syntax) if syntax else ""
         return text if 0 < len(text) <= _LONGEST_QUOTE else None
 
 
-def _is_starred(node: ast.AST) -> bool:
-    return isinstance(node, ast.Starred)
-
-
-def expression_at(frame: FrameType) -> ast.AST | None:
-    """The expression that the frame is evaluating, where its source can be found."""
-    return executing.Source.executing(frame).node
-
-
-def parent_of(node: ast.AST | None) -> ast.AST | None:
-    return getattr(node, "parent", None)  # set by `executing`
+def _is_starred(syntax: ast.AST) -> bool:
+    return isinstance(syntax, ast.Starred)
 
 
 def as_key(name: str | None) -> str | None:

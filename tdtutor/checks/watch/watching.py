@@ -19,9 +19,9 @@ from tdtutor.records import Finding
 from tdtutor.render.findings import FindingList, Findings
 from tdtutor.render.plain import noun_for
 from tdtutor.render.view import View
-from tdtutor.trace import Call
+from tdtutor.trace import TorchCall
 from tdtutor.trace.callers import Files
-from tdtutor.trace.history import History, Step
+from tdtutor.trace.graph import Graph, TensorNode
 from tdtutor.trace.recorder import Observer, Recorder
 
 _READ = frozenset(("shape", "ndim", "dtype", "requires_grad", "numel", "data_ptr", "__len__"))
@@ -30,13 +30,13 @@ _READ = frozenset(("shape", "ndim", "dtype", "requires_grad", "numel", "data_ptr
 class _Checks:
     """Listens to one recorder."""
 
-    def __init__(self, log: Log, history: History) -> None:
-        self.values = BadValues(history)
+    def __init__(self, log: Log, graph: Graph) -> None:
+        self.values = BadValues(graph)
         self._checkers = (Broadcasts(log), SingleRows(log), self.values)
-        self.on_join = Aliases(log, history).check
+        self.on_join = Aliases(log, graph).check
 
-    def on_step(self, step: Step, call: Call, result: Tensor, frame: FrameType) -> None:
-        event = Event(step, call, result, frame)
+    def on_node(self, node: TensorNode, call: TorchCall, result: Tensor, frame: FrameType) -> None:
+        event = Event(node, call, result, frame)
         if all(map(_is_ordinary, (result, *event.tensors))):
             for checker in self._checkers:
                 checker.check(event)
@@ -98,8 +98,8 @@ class Watch(View):
 
     def __enter__(self) -> Self:
         recorder = Recorder(self._values, self._include, self._observer)
-        recorder.listener = checks = _Checks(self._log, recorder.history)
-        recorder.history.workers = workers.Reports(self._values, self._include)
+        recorder.listener = checks = _Checks(self._log, recorder.graph)
+        recorder.graph.workers = workers.Reports(self._values, self._include)
         recorder.calls, recorder.skipped = self._calls, self._skipped
         self._open.append((recorder, checks))
         workers.PATCH.install()

@@ -20,14 +20,14 @@ from typing import Any
 
 from tdtutor.diagnosis import diagnose
 from tdtutor.diagnosis.origins.leads import LIKELY, along, supplier_leads
-from tdtutor.diagnosis.origins.sources import line_of, statement_at
 from tdtutor.diagnosis.origins.workers import Report
 from tdtutor.records import Finding, SourceLine
-from tdtutor.trace.frames import is_user_code, steps_of, texts_of, user_line
-from tdtutor.trace.history import History, Supplier
+from tdtutor.trace.data_sources import methods_behind
+from tdtutor.trace.frames import is_user_code, texts_of, traceback_entries, user_line
+from tdtutor.trace.graph import DataSource, Graph
 from tdtutor.trace.patches import Patch
 from tdtutor.trace.recorder import Recorder
-from tdtutor.trace.suppliers import methods_behind
+from tdtutor.trace.source import line_of, statement_at
 
 _KINDS = {
     "torch.utils.data._utils.worker._worker_loop": "loader",
@@ -69,7 +69,7 @@ def _remove(folder: str, owner: int) -> None:
 def _start_watched(process: Any) -> None:
     target = getattr(process, "_target", None)
     kind = _KINDS.get(f"{getattr(target, '__module__', '')}.{getattr(target, '__name__', '')}")
-    reports = next((each.workers for each in reversed(History.active()) if each.workers), None)
+    reports = next((each.workers for each in reversed(Graph.active()) if each.workers), None)
     if target and kind and reports:
         with suppress(OSError):  # With nowhere to write, the worker runs unwatched.
             prefix = os.path.join(reports.folder(), str(time.time_ns()))
@@ -101,7 +101,7 @@ class _Worker:
         elif self.kind == "collector" and (pipe := kwargs.get("pipe_child")):
             pipe.send = self._before(pipe.send)
         with ExitStack() as stack:
-            if not History.active():  # A forked worker is under the recorder already.
+            if not Graph.active():  # A forked worker is under the recorder already.
                 stack.enter_context(Recorder(self.values, self.include))
             try:
                 return self.target(*args, **kwargs)
@@ -130,7 +130,7 @@ class _Worker:
 
 
 def _report_on(error: Exception, kind: str) -> Report:
-    frames = [step.tb_frame for step in steps_of(error)]
+    frames = [entry.tb_frame for entry in traceback_entries(error)]
     given: dict[str, Any] = {}
     for frame in frames:
         if frame.f_code.co_name == "fetch" or "worker" in frame.f_code.co_name:
@@ -154,7 +154,7 @@ def _report_on(error: Exception, kind: str) -> Report:
         names = ("_reset", "reset") if "reset" in str(given.get("command")) else ("_step", "step")
         methods = methods_behind(given.get("env"), ("observation", *names), is_user_code)
         if first.origin is None:
-            first = along(first, supplier_leads(Supplier(methods), LIKELY))
+            first = along(first, supplier_leads(DataSource(methods), LIKELY))
     first = replace(first, cause=f"{where} {first.cause}", origin=first.origin or line)
     first = replace(
         first,

@@ -3,18 +3,18 @@
 from tdtutor.diagnosis.origins.workers import worker_findings
 from tdtutor.diagnosis.suspects import Suspects
 from tdtutor.records import Finding
-from tdtutor.trace.failures import history_of
+from tdtutor.trace.failures import graph_of
 
 
 def with_origins(
     error: BaseException, findings: list[Finding], suspects: Suspects
 ) -> list[Finding]:
     """The findings with `origin` and `trail` set, where `watch` recorded the run."""
-    history = history_of(error)
-    if (from_worker := worker_findings(error, history, findings)) is not None:
+    graph = graph_of(error)
+    if (from_worker := worker_findings(error, graph, findings)) is not None:
         return from_worker
-    if history is None:
+    if graph is None:
         return findings
     from tdtutor.diagnosis.origins.tracing import traced  # It loads torch, as `watch` has.
 
-    return traced(error, history, findings, suspects)
+    return traced(error, graph, findings, suspects)

@@ -19,7 +19,11 @@ from tdtutor.diagnosis.origins.leads import (
     lead_at,
     where,
 )
-from tdtutor.diagnosis.origins.sources import (
+from tdtutor.records import Finding
+from tdtutor.trace.graph import Graph, TensorNode
+from tdtutor.trace.nonfinite import autograd_nodes
+from tdtutor.trace.operations import MOVES
+from tdtutor.trace.source import (
     additions_to,
     assignments_to,
     enclosing,
@@ -29,10 +33,6 @@ from tdtutor.diagnosis.origins.sources import (
     tree_of,
     variables_in,
 )
-from tdtutor.records import Finding
-from tdtutor.trace.history import History, Step
-from tdtutor.trace.nonfinite import graph_of
-from tdtutor.trace.operations import MOVES
 
 _OVERWRITTEN = re.compile(r"\[([\d, ]*)\]\].*is at version (\d+); expected version (\d+)")
 
@@ -59,7 +59,7 @@ def _overwritten(crash: Crash, shape: tuple[int, ...], now: int, saved: int) -> 
     """The write that moved the tensor on from the version that was saved."""
     writes = [
         write
-        for write in reversed(crash.history.writes)
+        for write in reversed(crash.graph.writes)
         if saved < write.version <= now and prod(write.shape) >= prod(shape)
     ]
     writes.sort(key=lambda w: (sorted(w.shape) != sorted(shape), w.version != saved + 1))
@@ -90,24 +90,24 @@ def _overwritten(crash: Crash, shape: tuple[int, ...], now: int, saved: int) -> 
 
 
 def _second_backward(crash: Crash, loss: Any) -> Finding | None:
-    history = crash.history
-    if not history.backwards:
+    graph = crash.graph
+    if not graph.backwards:
         return None
-    count, first, first_loss = history.backwards[-1]
-    above = {node: user for node, user in graph_of(loss) if not hasattr(node, "variable")}
+    count, first, first_loss = graph.backwards[-1]
+    above = {node: user for node, user in autograd_nodes(loss) if not hasattr(node, "variable")}
     shared = {step.site for step, _ in first_loss.ancestors()} if first_loss else set()
     before = [node for node in above if node._sequence_nr() < count]
-    used = [node for node in before if getattr(_step_of(node, history), "site", None) in shared]
+    used = [node for node in before if getattr(_step_of(node, graph), "site", None) in shared]
     path = (used or before)[:1]  # from the part that was used up to this loss
     while path and above[path[-1]] is not None:
         path.append(above[path[-1]])
-    steps = [(node._sequence_nr() < count, _step_of(node, history)) for node in path]
+    steps = [(node._sequence_nr() < count, _step_of(node, graph)) for node in path]
     old = [step for is_old, step in steps if is_old and step]
     new = [step for is_old, step in steps if not is_old and step]
     if not old:
         return None
     maker, earlier = old[-1], f"the `backward()` at {where(first.line())}"
-    again = (step for number, step in history.graph if number > count)
+    again = (step for number, step in graph.autograd_log if number > count)
     if new and any(step.site.place == maker.site.place for step in again):
         leads = [*_carriers(new[0], maker), lead_at(maker, LIKELY), lead_at(new[0], LIKELY * 0.9)]
         cause = (
@@ -126,7 +126,7 @@ def _second_backward(crash: Crash, loss: Any) -> Finding | None:
     fix = "If no gradient should flow back through it here, detach it or make it under "
     fix += "`torch.no_grad()`. If one should, compute it again, or add the losses together."
     # One helper may call `backward()` for two different losses.
-    losses = {each.site for each in (first_loss, history.step_of(loss)) if each}
+    losses = {each.site for each in (first_loss, graph.node_of(loss)) if each}
     is_repeat = first.place == crash.site.place and len(losses) < 2
     order = [*old, *new] if is_repeat else [*old, *new][1:] + old[:1]
     if not is_repeat and len(order) > 1:
@@ -136,15 +136,15 @@ def _second_backward(crash: Crash, loss: Any) -> Finding | None:
     return along(Finding(cause, fix, rule="autograd/second-backward"), leads)
 
 
-def _step_of(node: Any, history: History) -> Step | None:
+def _step_of(node: Any, graph: Graph) -> TensorNode | None:
     """The call during which autograd made this node."""
-    log, number = history.graph, node._sequence_nr()
+    log, number = graph.autograd_log, node._sequence_nr()
     at = bisect_right(log, number, key=lambda entry: entry[0])
     is_forgotten = at == 0 and len(log) == log.maxlen
     return log[at][1] if at < len(log) and not is_forgotten else None
 
 
-def _carriers(user: Step, maker: Step) -> Iterator[Lead]:
+def _carriers(user: TensorNode, maker: TensorNode) -> Iterator[Lead]:
     """The assignments that carry a tensor over, which no torch call does."""
     filename = user.site.filename
     reader, writer = statement_at(*user.site.place), statement_at(*maker.site.place)
@@ -171,7 +171,7 @@ def _carriers(user: Step, maker: Step) -> Iterator[Lead]:
             yield Lead(line_of(filename, statement), weight)
 
 
-def _cut_off(loss: Step) -> Finding | None:
+def _cut_off(loss: TensorNode) -> Finding | None:
     """The latest call that took a tensor with a gradient, and gave one without."""
     cuts = [step for step, _ in loss.ancestors() if not step.needs_grad and not step.library]
     cuts = [step for step in cuts if any(parent.needs_grad for parent in step.parents)]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from tdtutor.trace.history import Step
+from tdtutor.trace.graph import TensorNode
 from tdtutor.trace.operations import BROADCASTING, CASTS, JOINS, REORDERINGS
 
 _LAYERS = ("linear", "conv1d", "conv2d", "conv3d", "embedding")
@@ -20,14 +20,14 @@ def grows(column: Sequence[int], flat: Sequence[int]) -> bool:
     )
 
 
-def data_parents(step: Step) -> tuple[Step, ...]:
+def data_parents(step: TensorNode) -> tuple[TensorNode, ...]:
     """The parents whose layout the result can have taken on."""
     if step.is_in_place and step.name == "set":
         return step.parents[::-1]
     return step.parents[:1] if step.is_in_place or step.name in CASTS else step.parents
 
 
-def axis_path(step: Step, axis: int) -> list[tuple[Step, int]]:
+def axis_path(step: TensorNode, axis: int) -> list[tuple[TensorNode, int]]:
     """The steps that carried one axis, back to the one that gave it its size."""
     path = [(step, axis)]
     while earlier := _axis_before(*path[-1]):
@@ -35,7 +35,7 @@ def axis_path(step: Step, axis: int) -> list[tuple[Step, int]]:
     return path
 
 
-def _axis_before(step: Step, axis: int) -> tuple[Step, int] | None:
+def _axis_before(step: TensorNode, axis: int) -> tuple[TensorNode, int] | None:
     size, rank, parents = step.shape[axis], len(step.shape), data_parents(step)
     features = 1 if step.name.startswith("conv") and rank > 3 else rank - 1
     if step.name in _LAYERS and axis == features and step.name != "conv1d":
@@ -58,7 +58,7 @@ def _axis_before(step: Step, axis: int) -> tuple[Step, int] | None:
     return None
 
 
-def path_while(step: Step, is_like: Callable[[Step], bool]) -> list[Step]:
+def path_while(step: TensorNode, is_like: Callable[[TensorNode], bool]) -> list[TensorNode]:
     """The steps back from this one, for as long as a parent is like it."""
     path = [step]
     while earlier := next(filter(is_like, data_parents(path[-1])), None):
@@ -66,13 +66,13 @@ def path_while(step: Step, is_like: Callable[[Step], bool]) -> list[Step]:
     return path
 
 
-def last_axis_birth(step: Step) -> Step:
+def last_axis_birth(step: TensorNode) -> TensorNode:
     """The step that left a tensor with the last axis that it has."""
     last = step.shape[-1:]
     return path_while(step, lambda each: each.shape[-1:] == last and not each.is_parameter)[-1]
 
 
-def rank_birth(step: Step) -> Step:
+def rank_birth(step: TensorNode) -> TensorNode:
     """The step that left a tensor with as many axes as it has."""
     rank = len(step.shape)
     return path_while(step, lambda each: len(each.shape) == rank and not each.is_parameter)[-1]

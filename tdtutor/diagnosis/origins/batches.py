@@ -8,9 +8,9 @@ from tdtutor.diagnosis.origins.clashes import Side
 from tdtutor.diagnosis.origins.crash import Crash
 from tdtutor.diagnosis.origins.leads import LIKELY, STRONG, Lead, inputs_of, lead_at
 from tdtutor.diagnosis.origins.signs import action_of, is_clipped
-from tdtutor.diagnosis.origins.sources import expression_at
 from tdtutor.trace import operations as ops
-from tdtutor.trace.history import Step
+from tdtutor.trace.graph import TensorNode
+from tdtutor.trace.source import expression_at
 
 FOLLOW_THE_BATCH = "Take that size from the batch at hand, and not from a constant."
 
@@ -45,7 +45,7 @@ def fixed_size_leads(crash: Crash, sides: list[Side]) -> Iterator[Lead]:
         return
     rows, dataset = short.shape[0], _past_of(short)
     for step in steps:
-        is_given = step.is_asked_for and full in step.options and rows not in step.shape
+        is_given = step.called_by_user and full in step.options and rows not in step.shape
         is_constant = all(full in each.shape for each in crash.results_like(step))
         if not (is_given and is_constant) or step in dataset or _is_measured(step):
             continue
@@ -58,11 +58,11 @@ def fixed_size_leads(crash: Crash, sides: list[Side]) -> Iterator[Lead]:
             yield lead_at(step, weight, fact, FOLLOW_THE_BATCH, "last-batch/fixed-size")
 
 
-def _past_of(step: Step) -> dict[Step, int]:
+def _past_of(step: TensorNode) -> dict[TensorNode, int]:
     return dict(step.ancestors())
 
 
-def _full_size(crash: Crash, step: Step) -> int:
+def _full_size(crash: Crash, step: TensorNode) -> int:
     """The rows of the other batches, if this step is a shorter one; else 0."""
     is_batch = _is_collated(step) or step.name in ops.SPLITS or _is_cut(crash, step)
     if not is_batch or not step.shape:
@@ -72,11 +72,11 @@ def _full_size(crash: Crash, step: Step) -> int:
     return full if full > step.shape[0] else 0
 
 
-def _is_collated(step: Step) -> bool:
+def _is_collated(step: TensorNode) -> bool:
     return step.library == "torch.utils.data" and step.name in ("stack", "tensor")
 
 
-def _is_cut(crash: Crash, step: Step) -> bool:
+def _is_cut(crash: Crash, step: TensorNode) -> bool:
     if not is_clipped(step, 0):
         return False
     # Batches follow each other. The slices of a sliding window overlap.
@@ -85,7 +85,7 @@ def _is_cut(crash: Crash, step: Step) -> bool:
     return all((cut.start or 0) % (cut.stop - (cut.start or 0) or 1) == 0 for cut in cuts)
 
 
-def _is_measured(step: Step) -> bool:
+def _is_measured(step: TensorNode) -> bool:
     """Whether the call takes a size from another tensor."""
     call = ast.unparse(expression_at(step.site) or ast.Pass())
     return any(part in call for part in ("len(", ".shape", ".size("))

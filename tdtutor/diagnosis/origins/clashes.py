@@ -8,7 +8,7 @@ from itertools import combinations
 from math import prod
 
 from tdtutor.diagnosis.origins.crash import Crash
-from tdtutor.trace.history import Shape, Step
+from tdtutor.trace.graph import Shape, TensorNode
 from tdtutor.trace.operations import BROADCASTING, JOINS, LOSSES, RESHAPES, names
 
 _ABOUT_DTYPE = (
@@ -44,7 +44,7 @@ _MOST_SIDES = 8
 class Side:
     """One tensor's part in a clash."""
 
-    step: Step
+    step: TensorNode
     aspect: str  # "size", "rank", "spare" (an axis of 1), "dtype" or "index"
     axis: int = 0
     wanted: frozenset[int] = frozenset()  # the sizes, or the ranks, that would have fitted
@@ -83,7 +83,7 @@ def sides_of(crash: Crash, is_known: bool) -> list[Side]:
     return sides[:_MOST_SIDES]
 
 
-def _quoted(crash: Crash) -> list[Step]:
+def _quoted(crash: Crash) -> list[TensorNode]:
     """The operands whose shape, or else whose leading axes, the message gives."""
     operands, shapes = list(dict.fromkeys(crash.operands)), crash.quoted_shapes
     if whole := [step for step in operands if step.shape in shapes]:
@@ -92,7 +92,7 @@ def _quoted(crash: Crash) -> list[Step]:
     return [step for step in leading if step and crash.says("batch")]
 
 
-def _dtype_sides(operands: list[Step], name: str) -> list[Side]:
+def _dtype_sides(operands: list[TensorNode], name: str) -> list[Side]:
     index = operands[_INDEXING[name] :][:1] if name in _INDEXING else []
     if name == "__getitem__":
         index = operands[1:]
@@ -148,7 +148,7 @@ def _known_sides(crash: Crash, name: str) -> Iterator[Side]:
                 yield Side(step, "size", axis, wanted, 0.8)
 
 
-def _broadcast_sides(left: Step, right: Step) -> Iterator[Side]:
+def _broadcast_sides(left: TensorNode, right: TensorNode) -> Iterator[Side]:
     long, short = sorted((left, right), key=lambda step: -len(step.shape))
     gap, clashes = len(long.shape) - len(short.shape), _clashes(long.shape, short.shape)
     # With one axis of 1 more or fewer they may line up, and then no size is wrong.
@@ -176,12 +176,12 @@ def _clashes(left: Shape, right: Shape) -> list[int]:
     return [at for at in axes if left[at] != right[at] and 1 not in (left[at], right[at])]
 
 
-def _pair(left: Step, i: int, right: Step, j: int) -> Iterator[Side]:
+def _pair(left: TensorNode, i: int, right: TensorNode, j: int) -> Iterator[Side]:
     yield Side(left, "size", i, frozenset([right.shape[j]]))
     yield Side(right, "size", j, frozenset([left.shape[i]]))
 
 
-def _ranks(left: Step, right: Step, share: float = 1.0) -> Iterator[Side]:
+def _ranks(left: TensorNode, right: TensorNode, share: float = 1.0) -> Iterator[Side]:
     yield Side(left, "rank", wanted=frozenset([len(right.shape)]), share=share)
     yield Side(right, "rank", wanted=frozenset([len(left.shape)]), share=share)
 
@@ -194,7 +194,7 @@ def _entry_sides(crash: Crash, name: str) -> Iterator[Side]:
     given = [*crash.call.args[1:], crash.call.kwargs.get("dim", 0)] if crash.call else [0]
     free = given[0] if name == "cat" and type(given[0]) is int else None
 
-    def layout(step: Step) -> Shape:
+    def layout(step: TensorNode) -> Shape:
         skipped = None if free is None or not step.shape else free % len(step.shape)
         return tuple(0 if axis == skipped else size for axis, size in enumerate(step.shape))
 

@@ -7,8 +7,8 @@ from difflib import SequenceMatcher
 
 from tdtutor.diagnosis.origins.crash import Crash
 from tdtutor.diagnosis.origins.leads import LIKELY, POSSIBLE, STRONG, Lead, fed_by
-from tdtutor.diagnosis.origins.sources import enclosing, line_of, tree_of
 from tdtutor.records import Finding, KeyPath
+from tdtutor.trace.source import enclosing, line_of, tree_of
 
 _DROPPING = (
     "exclude",
@@ -86,7 +86,7 @@ def _spelling(path: KeyPath) -> str:
 def _files(crash: Crash) -> list[str]:
     """The user's files that took part in the run."""
     stack = [step.tb_frame.f_code.co_filename for step in reversed(crash.user_steps)]
-    recorded = [site.filename for site in crash.history.sites.values()]
+    recorded = [site.filename for site in crash.graph.sites.values()]
     return list(dict.fromkeys(stack + recorded))[:_MOST_FILES]
 
 

@@ -48,9 +48,9 @@ from tdtutor.diagnosis.origins.signs import (
     rearrangements,
     spare_axis_leads,
 )
-from tdtutor.diagnosis.origins.sources import expression_at
 from tdtutor.trace import operations as ops
-from tdtutor.trace.history import UNSEEN, Step
+from tdtutor.trace.graph import UNSEEN, TensorNode
+from tdtutor.trace.source import expression_at
 
 _RECURRENT = ops.names("lstm gru rnn_tanh rnn_relu")
 _RESIZING = ops.REPEATS | ops.names("__getitem__ narrow pad cat diff")
@@ -73,7 +73,7 @@ class Weigher:
         for side in self._sides:
             share = side.share * (0.6 if self._kept_its_rank(side) else 1)
             yield from (lead.scaled(share) for lead in follow[side.aspect](side))
-            if side.aspect in ("size", "rank") and side.step.is_asked_for:
+            if side.aspect in ("size", "rank") and side.step.called_by_user:
                 # A missing slice or reshape leaves no step, but this is where it would stand.
                 yield lead_at(side.step, POSSIBLE * 0.95 * side.share)
         crash, is_about_shape = self._crash, self._sides[0].aspect not in ("dtype", "index")
@@ -131,7 +131,7 @@ class Weigher:
             leads += (Lead(line, STRONG * 0.9, fact) for line in islice(measuring, 1))
         if side.is_misplaced:
             is_allocated = path[-1][0].name in ops.FACTORIES - RANDOM and len(path[-1][0].shape) > 1
-            is_allocated &= path[-1][0].is_asked_for  # Its sizes may be given in the wrong order.
+            is_allocated &= path[-1][0].called_by_user  # Its sizes may be given in the wrong order.
             leads += (
                 e.scaled(1.2) if is_allocated else Lead(e.line, e.weight * 0.6) for e in births
             )
@@ -140,7 +140,7 @@ class Weigher:
             return
         leads += [*births, *self._missed_resizings(path, side)]
         turns = (step for step, _ in path[:-1] if step.name in ops.RESHAPES | ops.REORDERINGS)
-        leads += (lead_at(step, POSSIBLE * 0.8) for step in turns if step.is_asked_for)
+        leads += (lead_at(step, POSSIBLE * 0.8) for step in turns if step.called_by_user)
         others = [s for s in self._sides if s.aspect == "size" and s.size in side.wanted]
         # Of two sizes that agreed until now, a batch's may change. The other one should follow.
         is_stale = any(
@@ -151,7 +151,7 @@ class Weigher:
         )
         if is_stale and not is_weight and not any(other.is_odd_entry for other in others):
             birth = path[-1][0]
-            if birth.is_asked_for and any(is_short_batch(self._crash, other) for other in others):
+            if birth.called_by_user and any(is_short_batch(self._crash, other) for other in others):
                 fact = (
                     f"The {side.size} comes from {{}}, where `{birth.name}` made "
                     f"{list(birth.shape)}. It does not follow the batch."
@@ -166,7 +166,7 @@ class Weigher:
         yield from leads
 
     def _size_birth(
-        self, step: Step, axis: int, wanted: frozenset[int], depth: int = 0
+        self, step: TensorNode, axis: int, wanted: frozenset[int], depth: int = 0
     ) -> Iterator[Lead]:
         """The step that gave an axis its size, and those that gave it what it worked from."""
         size, parents = step.shape[axis], data_parents(step)
@@ -189,11 +189,11 @@ class Weigher:
         is_passed_on = is_merge and all(
             min(size, w) and max(size, w) % min(size, w) for w in wanted
         )
-        if step.library and not step.is_asked_for:
+        if step.library and not step.called_by_user:
             yield lead_at(step, WEAK)
         elif is_passed_on:
-            yield lead_at(step, POSSIBLE * (1.15 if step.is_asked_for else 0.7), fact)
-        elif step.is_asked_for and is_cut and before[axis] in wanted:
+            yield lead_at(step, POSSIBLE * (1.15 if step.called_by_user else 0.7), fact)
+        elif step.called_by_user and is_cut and before[axis] in wanted:
             fact = (
                 f"At {{}}, {action_of(step)}. Before that, the size was the {before[axis]} needed."
             )
@@ -203,13 +203,13 @@ class Weigher:
             fact = f"The slice at {{}} runs past the end of {list(before)}, and so gives {size}."
             yield lead_at(step, LIKELY, fact)
         else:
-            yield lead_at(step, LIKELY * 0.85 if step.is_asked_for else POSSIBLE * 0.7, fact)
+            yield lead_at(step, LIKELY * 0.85 if step.called_by_user else POSSIBLE * 0.7, fact)
             yield from inputs_of(step.site, POSSIBLE * 0.6)
         for parent in parents[:3] if depth < 3 else ():
             for at, old in enumerate(parent.shape):
                 if old > 1 and (old not in step.shape or (is_cut and at == axis)):
                     path = axis_path(parent, at)
-                    factor = 0.8 if step.is_asked_for and not is_passed_on else 1.0
+                    factor = 0.8 if step.called_by_user and not is_passed_on else 1.0
                     # A product is as far off as the one factor that differs.
                     scale = size // old if step.name in ops.RESHAPES else 1
                     shift = 0 if step.name in ops.RESHAPES else old - size
@@ -221,16 +221,16 @@ class Weigher:
                     factor *= 1 if fits or not wanted else 0.7
                     yield from (lead.scaled(factor) for lead in earlier)
 
-    def _feeds_both(self, step: Step) -> bool:
+    def _feeds_both(self, step: TensorNode) -> bool:
         """For a step behind one of the clashing sizes, whether it made the other too."""
         sized = (side for side in self._sides if side.aspect == "size")
         return any(axis_path(side.step, side.axis)[-1][0] is step for side in sized)
 
     def _borrowed(
-        self, step: Step, size: int, wanted: frozenset[int], depth: int
+        self, step: TensorNode, size: int, wanted: frozenset[int], depth: int
     ) -> Iterator[Lead]:
         """Where a line takes a size from another tensor, as `zeros(len(x))` does."""
-        if depth > 2 or not step.is_asked_for or not MEASURES.search(step.site.text):
+        if depth > 2 or not step.called_by_user or not MEASURES.search(step.site.text):
             return
         lines = [lead.line.number for lead in inputs_of(step.site, WEAK)]
         for number in lines:
@@ -240,10 +240,10 @@ class Weigher:
                     yield from self._size_birth(*birth, wanted, depth + 1)
                     return
 
-    def _missed_resizings(self, path: list[tuple[Step, int]], side: Side) -> Iterator[Lead]:
+    def _missed_resizings(self, path: list[tuple[TensorNode, int]], side: Side) -> Iterator[Lead]:
         """A call that brought other sizes to the wanted one, and let this one through."""
         for step, axis in path[:-1] if side.is_odd_entry else ():
-            others = self._crash.results_like(step) if step.is_asked_for else []
+            others = self._crash.results_like(step) if step.called_by_user else []
             for other in (each for each in others if len(each.shape) == len(step.shape)):
                 size = other.shape[axis]
                 if size in side.wanted and axis_path(other, axis)[-1][0] is other:
@@ -253,15 +253,17 @@ class Weigher:
                     yield lead_at(step, STRONG * 0.9, fact)
                     break
 
-    def _creation(self, step: Step, fact: str, weight: float = POSSIBLE * 1.15) -> Iterator[Lead]:
+    def _creation(
+        self, step: TensorNode, fact: str, weight: float = POSSIBLE * 1.15
+    ) -> Iterator[Lead]:
         """A tensor that was made from numbers, from numpy or by a library."""
-        if step.supplier:
-            yield from supplier_leads(step.supplier, weight, step.made)
+        if step.data_source:
+            yield from supplier_leads(step.data_source, weight, step.layout)
             if step.library != "torch.utils.data":
                 yield from declaration_leads(self._crash, weight * 0.9)
         if step.name == UNSEEN:
             if "Tensor(" in step.site.text:  # No mode is told of `torch.Tensor(data)`.
-                yield lead_at(step, weight, f"`Tensor` made {step.made} at {{}}.")
+                yield lead_at(step, weight, f"`Tensor` made {step.layout} at {{}}.")
             yield from inputs_of(step.site, weight * 0.6)
             if not self._crash.is_direct and (twin := self._crash.latest_like(step)):
                 yield lead_at(twin, weight * 0.95)
@@ -278,20 +280,20 @@ class Weigher:
             is_passed_on = is_passed_on and any(isinstance(each, ast.Name) for each in given)
             inputs = list(inputs_of(step.site, weight * (1.25 if is_passed_on else 0.8)))
             yield from inputs
-            if not step.is_asked_for:  # A layer's size is often read off a space or a spec.
+            if not step.called_by_user:  # A layer's size is often read off a space or a spec.
                 measuring = (lead for lead in inputs if MEASURES.search(lead.line.text))
                 yield from (Lead(lead.line, weight * 0.95) for lead in islice(measuring, 1))
             if step.name in ops.CONVERSIONS and any(_STEPS_ENV.search(e.line.text) for e in inputs):
                 yield from declaration_leads(self._crash, weight * 0.75)
 
-    def _varies(self, step: Step) -> Step | None:
+    def _varies(self, step: TensorNode) -> TensorNode | None:
         """Another result of the same call, with another rank or dtype."""
         like = kind_of(step)
         return next((e for e in self._crash.results_like(step) if kind_of(e) != like), None)
 
     def _rank(self, side: Side) -> Iterator[Lead]:
         """Each step that changed the number of axes. The latest weighs most."""
-        step: Step | None = side.step
+        step: TensorNode | None = side.step
         lacks = max(side.wanted, default=len(side.step.shape)) - len(side.step.shape)
         decay = 1.0
         if lacks < 0:
@@ -312,7 +314,7 @@ class Weigher:
                 yield from (lead.scaled(decay) for lead in self._creation(step, fact, weight))
                 return
             weight = LIKELY if step.name in ops.REDUCTIONS | {"squeeze"} else LIKELY * 0.9
-            if not step.is_asked_for:
+            if not step.called_by_user:
                 weight = WEAK if step.library else POSSIBLE * 0.7
             elif side.is_near and step.shape.count(1) > parent.shape.count(1):
                 weight = LIKELY  # It lines the axes up by hand, and is one short.
@@ -352,5 +354,5 @@ class Weigher:
         else:
             yield lead_at(birth, STRONG * 0.95, fact)
         for step in path[:-1]:
-            if step.is_asked_for and len({parent.dtype for parent in step.parents}) > 1:
+            if step.called_by_user and len({parent.dtype for parent in step.parents}) > 1:
                 yield lead_at(step, POSSIBLE)  # It promoted the other operand.

@@ -4,7 +4,9 @@ import ast
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from tdtutor.diagnosis.origins.sources import (
+from tdtutor.records import Finding, SourceLine
+from tdtutor.trace.graph import CallSite, DataSource, TensorNode
+from tdtutor.trace.source import (
     enclosing,
     expression_at,
     feeders,
@@ -14,8 +16,6 @@ from tdtutor.diagnosis.origins.sources import (
     returns_of,
     variables_in,
 )
-from tdtutor.records import Finding, SourceLine
-from tdtutor.trace.history import Site, Step, Supplier
 
 # Weights of evidence. Only their order and their ratios matter.
 PROVEN, STRONG, LIKELY, POSSIBLE, WEAK = 10.0, 8.0, 6.0, 4.0, 1.5
@@ -45,9 +45,11 @@ def where(line: SourceLine) -> str:
     return f"line {line.number}" + (f" (in `{line.function}`)" if line.function else "")
 
 
-def lead_at(step: Step, weight: float, fact: str = "", advice: str = "", rule: str = "") -> Lead:
+def lead_at(
+    step: TensorNode, weight: float, fact: str = "", advice: str = "", rule: str = ""
+) -> Lead:
     # A library's inner shapes are not what the user's line made.
-    note = "" if step.library and not step.is_asked_for else step.made
+    note = "" if step.library and not step.called_by_user else step.layout
     return Lead(step.site.line(note), weight, fact, advice, rule)
 
 
@@ -73,7 +75,7 @@ def along(finding: Finding, leads: Iterable[Lead]) -> Finding:
     return replace(finding, origin=lines[0], trail=tuple(lines[1 : 1 + _LONGEST_TRAIL]))
 
 
-def inputs_of(site: Site, weight: float, depth: int = 3) -> Iterator[Lead]:
+def inputs_of(site: CallSite, weight: float, depth: int = 3) -> Iterator[Lead]:
     """The lines that can have given a line the arrays, lists or numbers that it used."""
     if node := expression_at(site):
         yield from fed_by(node, site.filename, weight, depth)
@@ -87,14 +89,14 @@ def fed_by(node: ast.AST, filename: str, weight: float, depth: int = 3) -> Itera
         yield Lead(line_of(filename, statement), weight * share * 0.85**distance)
 
 
-def supplier_leads(supplier: Supplier, weight: float, made: str = "") -> Iterator[Lead]:
+def supplier_leads(data_source: DataSource, weight: float, made: str = "") -> Iterator[Lead]:
     """Where the user's dataset or env returns the data that a library then converted."""
-    for at, code in enumerate(supplier.methods):
-        field = "" if supplier.field is None else f" `{supplier.field!r}`".replace("'", '"')
+    for at, code in enumerate(data_source.methods):
+        field = "" if data_source.field is None else f" `{data_source.field!r}`".replace("'", '"')
         field = f"the {'field' if field else 'data'}{field}"
         fact = f"{field} is returned by `{code.co_qualname.split('.')[-2:][0]}`, at {{}}."
         for value in returns_of(function_of(code)):
-            part, share = _field_of(value, supplier.field), weight * 0.85**at
+            part, share = _field_of(value, data_source.field), weight * 0.85**at
             statement = enclosing(part, ast.stmt) or part
             yield Lead(line_of(code.co_filename, statement, made), share, fact)
             inputs = fed_by(

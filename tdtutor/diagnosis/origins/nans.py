@@ -16,7 +16,7 @@ from tdtutor.diagnosis.origins.leads import (
     where,
 )
 from tdtutor.records import Finding
-from tdtutor.trace.history import ARRIVAL, INFINITE, NAN, History, Step
+from tdtutor.trace.graph import ARRIVAL, INFINITE, NAN, Graph, TensorNode
 from tdtutor.trace.operations import CONVERSIONS, FACTORIES, MOVES, names
 
 ABOUT_VALUES = r"\bnan\b|\binf\b|finite|constraint|within the support|between 0 and 1|probabilit"
@@ -43,7 +43,7 @@ _WHY_AFTER_INFINITY = {
 }
 
 
-def birth_of(step: Step) -> Step:
+def birth_of(step: TensorNode) -> TensorNode:
     """The step at which this one's NaN, or its infinity, first appeared."""
     state = step.state
     while worse := next((each for each in step.parents if each.state >= state), None):
@@ -51,7 +51,7 @@ def birth_of(step: Step) -> Step:
     return step
 
 
-def is_intended(birth: Step) -> bool:
+def is_intended(birth: TensorNode) -> bool:
     """True where the user wrote the value out, as for a mask or a placeholder."""
     if any(type(part) is float and not math.isfinite(part) for part in birth.options):
         return True
@@ -77,18 +77,18 @@ def crash_finding(crash: Crash) -> Finding | None:
     if birth.name != ARRIVAL or not birth.is_parameter:
         return finding_of(birth)
     sequel = " It reached the parameters through an optimizer step, and showed later."
-    return training_finding(crash.history, sequel) or finding_of(birth)
+    return training_finding(crash.graph, sequel) or finding_of(birth)
 
 
-def training_finding(history: History, sequel: str = "") -> Finding | None:
+def training_finding(graph: Graph, sequel: str = "") -> Finding | None:
     """For the first loss or gradient that was not finite."""
-    for step in history.bad_gradients:
-        if history.bad_loss is None or birth_of(history.bad_loss).name == ARRIVAL:
+    for step in graph.bad_gradients:
+        if graph.bad_loss is None or birth_of(graph.bad_loss).name == ARRIVAL:
             return gradient_finding(step, sequel)
-    return finding_of(birth_of(history.bad_loss), sequel) if history.bad_loss else None
+    return finding_of(birth_of(graph.bad_loss), sequel) if graph.bad_loss else None
 
 
-def gradient_finding(step: Step, sequel: str = "") -> Finding:
+def gradient_finding(step: TensorNode, sequel: str = "") -> Finding:
     name = step.name.removeprefix("linalg_")
     cause = f"The gradient of `{name}` at {where(step.site.line())} is not finite"
     cause += ", even where its result is masked afterwards." if step.state else ", though its "
@@ -99,7 +99,7 @@ def gradient_finding(step: Step, sequel: str = "") -> Finding:
     return along(finding, [lead_at(step, PROVEN), *_inputs(step)])
 
 
-def finding_of(birth: Step, sequel: str = "") -> Finding:
+def finding_of(birth: TensorNode, sequel: str = "") -> Finding:
     kind = "NaN" if birth.state == NAN else "infinity"
     place = where(birth.site.line())
     infinite = next((birth_of(each) for each in birth.parents if each.state), None)
@@ -132,11 +132,11 @@ def finding_of(birth: Step, sequel: str = "") -> Finding:
     return along(Finding(cause + sequel, fix, entry=entry, rule="nan/first"), leads)
 
 
-def _normalises(birth: Step) -> bool:
+def _normalises(birth: TensorNode) -> bool:
     return birth.name in _NORMALISING or birth.parents[-1].name == "logsumexp"
 
 
-def _why(birth: Step, infinite: Step | None) -> str:
+def _why(birth: TensorNode, infinite: TensorNode | None) -> str:
     if infinite:
         if _normalises(birth) and is_intended(infinite):
             return "every entry that it normalises over is masked with -inf"
@@ -148,14 +148,14 @@ def _why(birth: Step, infinite: Step | None) -> str:
     return _WHY.get((birth.name, birth.state), "")
 
 
-def _rows(step: Step) -> str:
+def _rows(step: TensorNode) -> str:
     if not step.rows:
         return ""
     others = " and others" if len(step.rows) > 1 else ""
     return f", in row {step.rows[0]}{others} of {list(step.shape)}"
 
 
-def _inputs(step: Step) -> Iterator[Lead]:
+def _inputs(step: TensorNode) -> Iterator[Lead]:
     """The lines behind a call's operands. The last operand is the divisor or the mask."""
     parents = step.parents[-1:] if step.name == "div" else step.parents
     for at, parent in enumerate(reversed(parents)):

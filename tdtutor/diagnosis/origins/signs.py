@@ -23,9 +23,9 @@ from tdtutor.diagnosis.origins.leads import (
     lead_at,
     supplier_leads,
 )
-from tdtutor.diagnosis.origins.sources import assignments_to, expression_at, line_of
 from tdtutor.trace import operations as ops
-from tdtutor.trace.history import UNSEEN, Step
+from tdtutor.trace.graph import UNSEEN, TensorNode
+from tdtutor.trace.source import assignments_to, expression_at, line_of
 
 RANDOM = ops.names("rand randn randint")
 NEW = ops.FACTORIES | ops.CONVERSIONS | {UNSEEN}
@@ -45,9 +45,9 @@ def index_leads(side: Side, limits: frozenset[int]) -> Iterator[Lead]:
         if step.name == "pad_sequence" and not step.library and any(step.options):
             yield lead_at(step, LIKELY, "`pad_sequence` adds indices of its own at {}.")
     for at, step in enumerate(list(makers)[:4]):
-        if step.supplier:
-            yield from supplier_leads(step.supplier, POSSIBLE * 1.2, step.made)
-        elif step.is_asked_for:
+        if step.data_source:
+            yield from supplier_leads(step.data_source, POSSIBLE * 1.2, step.layout)
+        elif step.called_by_user:
             fact = f"The indices come from `{step.name}` at {{}}."
             yield lead_at(step, POSSIBLE * (1 if step.name in NEW else 1.3) * 0.9**at, fact)
             if step.name in ops.REDUCTIONS:  # `argmax` counts along an axis that this line left.
@@ -58,12 +58,12 @@ def index_leads(side: Side, limits: frozenset[int]) -> Iterator[Lead]:
                     yield from rearrangements(axis_path(scores, last.axis), last)
 
 
-def rearrangements(path: list[tuple[Step, int]], side: Side) -> Iterator[Lead]:
+def rearrangements(path: list[tuple[TensorNode, int]], side: Side) -> Iterator[Lead]:
     """Steps that put this axis where one of the wanted size had been."""
     for step, _ in path:
         before = step.parents[0].shape if step.parents else ()
         sizes = side.wanted.intersection(before)
-        if not step.is_asked_for or not sizes or side.is_odd_entry:
+        if not step.called_by_user or not sizes or side.is_odd_entry:
             continue
         size = min(sizes)
         is_indexed = step.name in ("__getitem__", "select") and len(step.shape) < len(before)
@@ -91,9 +91,9 @@ def rearrangements(path: list[tuple[Step, int]], side: Side) -> Iterator[Lead]:
         yield lead_at(step, weight, f"At {{}}, {action_of(step)}, which set the order of the axes.")
 
 
-def near_misses(path: list[tuple[Step, int]], wanted: frozenset[int]) -> Iterator[Lead]:
+def near_misses(path: list[tuple[TensorNode, int]], wanted: frozenset[int]) -> Iterator[Lead]:
     """Steps that would have given this axis a wanted size, had they worked on another axis."""
-    for step, axis in (each for each in path if each[0].is_asked_for and each[0].parents):
+    for step, axis in (each for each in path if each[0].called_by_user and each[0].parents):
         size, before, said = step.shape[axis], step.parents[0].shape, f"At {{}}, {action_of(step)}."
         is_indexing = step.name in ("__getitem__", "select")
         if step.name == "cat" and all(each.shape[axis:][:1] == (size,) for each in step.parents):
@@ -115,10 +115,10 @@ def near_misses(path: list[tuple[Step, int]], wanted: frozenset[int]) -> Iterato
                     yield lead_at(step, STRONG * 0.95, said)
 
 
-def accident(step: Step, operand: Step) -> Lead | None:
+def accident(step: TensorNode, operand: TensorNode) -> Lead | None:
     """A broadcast that grew, or a squeeze that took the batch axis, on the way to an operand."""
     shapes = [parent.shape for parent in step.parents]
-    is_squeeze = step.name == "squeeze" and step.is_asked_for and not step.options
+    is_squeeze = step.name == "squeeze" and step.called_by_user and not step.options
     if is_squeeze and shapes[0][:1] == (1,):
         fact = f"At {{}}, {action_of(step)}: the first axis held one row, so it went too."
         advice = "Name the axis to remove there, as in `squeeze(-1)`, so that a batch stays."
@@ -129,13 +129,13 @@ def accident(step: Step, operand: Step) -> Lead | None:
             advice = "On a larger batch that `squeeze()` does nothing. Check whether it is needed."
         weight = PROVEN * 0.9 if shapes[0].count(1) > 1 else STRONG * 0.9
         return lead_at(step, weight, fact, advice, "broadcast/squeezed-batch")
-    if step.name in ops.BROADCASTING and step.is_asked_for and step.shape not in shapes:
+    if step.name in ops.BROADCASTING and step.called_by_user and step.shape not in shapes:
         shapes = [max(shapes, key=len), min(filter(None, shapes), key=len, default=())]
         twice = [size for size in step.shape if size > 1 and step.shape.count(size) > 1]
         if not twice or len(shapes[0]) == len(shapes[1]):
             return None
         is_still_there = operand.shape.count(twice[0]) > 1 or twice[0] ** 2 in operand.shape
-        is_unmeant = grows(shapes[0], shapes[1]) and step.mark is None
+        is_unmeant = grows(shapes[0], shapes[1]) and step.tag is None
         if is_unmeant or (is_still_there and not _is_pairwise(step)):
             fact = (
                 f"At {{}}, {list(shapes[0])} met {list(shapes[1])} and they broadcast to "
@@ -147,11 +147,11 @@ def accident(step: Step, operand: Step) -> Lead | None:
     return None
 
 
-def exported_leads(tensor: Step) -> Iterator[Lead]:
+def exported_leads(tensor: TensorNode) -> Iterator[Lead]:
     """For an array that does not fit, the lines that shaped the tensor which it was."""
     yield from filter(None, (accident(step, tensor) for step, _ in tensor.ancestors()))
     birth = path_while(tensor, lambda each: each.shape == tensor.shape)[-1]
-    if birth.is_asked_for:
+    if birth.called_by_user:
         yield lead_at(birth, POSSIBLE * 1.1, f"At {{}}, {action_of(birth)}, which became an array.")
 
 
@@ -166,11 +166,11 @@ def value_leads(crash: Crash) -> Iterator[Lead]:
             yield lead_at(step, LIKELY * 0.75**at, f"The values come from `{step.name}` at {{}}.")
 
 
-def is_spelled_out(step: Step, size: int) -> bool:
+def is_spelled_out(step: TensorNode, size: int) -> bool:
     """Whether the user's call has this size as a literal."""
     given = ast.walk(expression_at(step.site) or ast.Pass())
     return (
-        step.is_asked_for
+        step.called_by_user
         and step.name in ops.FACTORIES - RANDOM
         and any(getattr(node, "value", None) == size for node in given)
     )
@@ -193,7 +193,7 @@ def fits_along(crash: Crash, axis: int) -> bool:
     return is_pair and len(rests) == 1
 
 
-def _is_pairwise(step: Step) -> bool:
+def _is_pairwise(step: TensorNode) -> bool:
     return any(last_axis_birth(parent).name == "arange" for parent in step.parents)
 
 
@@ -208,31 +208,31 @@ def spare_axis_leads(side: Side) -> Iterator[Lead]:
         yield lead_at(step, LIKELY * (0.75 if step.name in NEW else 1.1), fact)
 
 
-def is_clipped(step: Step, axis: int) -> bool:
+def is_clipped(step: TensorNode, axis: int) -> bool:
     cuts = [part for part in step.options if type(part) is slice]
     if step.name != "__getitem__" or len(cuts) != len(step.options) or axis >= len(cuts):
         return False
     return (cuts[axis].stop or 0) > step.parents[0].shape[axis]
 
 
-def kind_of(step: Step) -> tuple[int, str]:
+def kind_of(step: TensorNode) -> tuple[int, str]:
     return len(step.shape), step.dtype
 
 
-def changes_layout(step: Step) -> bool:
+def changes_layout(step: TensorNode) -> bool:
     return all((each.shape, each.dtype) != (step.shape, step.dtype) for each in step.parents)
 
 
-def action_of(step: Step, with_dtype: bool = False) -> str:
+def action_of(step: TensorNode, with_dtype: bool = False) -> str:
     """What a step did, as in "`sum` turned [4, 3] into [4]"."""
     actor = {"__getitem__": "indexing", "Parameter": "a parameter"}.get(step.name, f"`{step.name}`")
-    after = step.made if with_dtype else list(step.shape)
+    after = step.layout if with_dtype else list(step.shape)
     if step.name in NEW or not step.parents:
-        is_layer = not step.is_asked_for and not step.library
+        is_layer = not step.called_by_user and not step.library
         if is_layer:  # A recurrent one makes its first state, of zeros, as it runs.
             return f"a layer {'made' if step.name == 'zeros' else 'was built with'} {after}"
         return f"{actor} made {after}"
     if step.name in ops.JOINS:
         return f"{actor} made {after}"
     before = step.parents[0]
-    return f"{actor} turned {before.made if with_dtype else list(before.shape)} into {after}"
+    return f"{actor} turned {before.layout if with_dtype else list(before.shape)} into {after}"

@@ -23,11 +23,11 @@ from tdtutor.diagnosis.origins.leads import (
     where,
 )
 from tdtutor.diagnosis.origins.signs import exported_leads, value_leads
-from tdtutor.diagnosis.origins.sources import variables_in
 from tdtutor.diagnosis.suspects import Suspects
 from tdtutor.records import Finding
-from tdtutor.trace.history import History, Supplier
-from tdtutor.trace.suppliers import supplier_in
+from tdtutor.trace.data_sources import data_source_in
+from tdtutor.trace.graph import DataSource, Graph
+from tdtutor.trace.source import variables_in
 
 _CHECK = (
     "Check which of these lines gives something other than you meant, and change that one. "
@@ -56,9 +56,9 @@ _SPECIFIC = ("spec", "sample", "rollout", "ragged", "storage", "vector-info", "k
 
 
 def traced(
-    error: BaseException, history: History, findings: list[Finding], suspects: Suspects
+    error: BaseException, graph: Graph, findings: list[Finding], suspects: Suspects
 ) -> list[Finding]:
-    crash = Crash(error, history, suspects, next(iter(findings), None))
+    crash = Crash(error, graph, suspects, next(iter(findings), None))
     if not crash.stack:
         return findings
     line = crash.site.line() if crash.user_steps else None
@@ -112,18 +112,18 @@ def _container_leads(crash: Crash) -> list[Lead]:
 def _framework_leads(crash: Crash, key: tuple[str, ...], is_last_resort: bool) -> list[Lead]:
     """The user's env, dataset or collator, when the error is raised after it has returned."""
     leads = list(keys.writer_leads(crash, key)) if crash.library else []
-    if supplier := supplier_in(crash.library, crash.history.is_users):
-        field = key[-1] if key else supplier.field
+    if data_source := data_source_in(crash.library, crash.graph.is_users):
+        field = key[-1] if key else data_source.field
         field = int(field) if isinstance(field, str) and field.isdecimal() else field
         weight = LIKELY if is_last_resort else POSSIBLE * 0.9
-        leads += supplier_leads(Supplier(supplier.methods, field), weight)
-    if supplier or crash.says("spec|space"):
+        leads += supplier_leads(DataSource(data_source.methods, field), weight)
+    if data_source or crash.says("spec|space"):
         leads += keys.declaration_leads(crash, LIKELY * 0.85 if is_last_resort else POSSIBLE)
     if is_last_resort:
         for step in crash.operands[:8] if crash.says(_NO_TENSOR) else ():
-            births = (each.supplier for each, _ in step.ancestors() if each.supplier)
-            for supplier in [*births][:1] if step.library else ():
-                leads += supplier_leads(supplier, LIKELY, step.made)
+            births = (each.data_source for each, _ in step.ancestors() if each.data_source)
+            for data_source in [*births][:1] if step.library else ():
+                leads += supplier_leads(data_source, LIKELY, step.layout)
         if crash.user_steps:
             leads += _source_leads(crash, key)
     return leads
@@ -154,7 +154,7 @@ def _symptom(crash: Crash, sides: list[Side], best: list[Lead]) -> Finding | Non
         return Finding(f'The error is "{said}".', fix, rule="operand/origin")
     is_dtype = sides[0].aspect == "dtype"
     steps = crash.operands[:3] if crash.call else [side.step for side in sides[:2]]
-    given = dict.fromkeys(step.made if is_dtype else str(list(step.shape)) for step in steps)
+    given = dict.fromkeys(step.layout if is_dtype else str(list(step.shape)) for step in steps)
     name = crash.call.name if crash.call else ""
     name = {"__getitem__": "Indexing", "__setitem__": "The assignment", "": "The failing line"}.get(
         name, f"`{name}`"

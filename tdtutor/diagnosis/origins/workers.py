@@ -4,8 +4,15 @@ import re
 from dataclasses import dataclass, replace
 
 from tdtutor.records import Finding, SourceLine
-from tdtutor.trace.frames import chain_of, is_user_code, line_at, steps_of, texts_of, user_line
-from tdtutor.trace.history import History
+from tdtutor.trace.frames import (
+    chain_of,
+    is_user_code,
+    line_at,
+    texts_of,
+    traceback_entries,
+    user_line,
+)
+from tdtutor.trace.graph import Graph
 
 _ENTRY = re.compile(r'File "(.+)", line (\d+), in (\S+)\n(?: {4}(.*))?')
 _LOADER_WORKER = re.compile(r"in DataLoader worker process (\d+)")
@@ -23,13 +30,13 @@ class Report:
 
 
 def worker_findings(
-    error: BaseException, history: History | None, findings: list[Finding]
+    error: BaseException, graph: Graph | None, findings: list[Finding]
 ) -> list[Finding] | None:
     """The findings for a worker's error, or None if this is no such error."""
     kind, index, text = _worker_of(error)
     if not kind:
         return None
-    reports: list[Report] = history.workers.read() if history and history.workers else []
+    reports: list[Report] = graph.workers.read() if graph and graph.workers else []
     for report in reports:
         is_same = not text or report.message in text
         if report.kind == kind and index in (None, report.index) and is_same:
@@ -44,7 +51,7 @@ def worker_findings(
 def _worker_of(error: BaseException) -> tuple[str, int | None, str]:
     """The kind of worker, its index, and the text of its traceback, as far as they are known."""
     for link in chain_of(error):
-        for step in list(steps_of(link))[::-1]:
+        for step in list(traceback_entries(link))[::-1]:
             code = step.tb_frame.f_code
             module = str(step.tb_frame.f_globals.get("__name__"))
             if code.co_qualname == "ExceptionWrapper.reraise":

@@ -61,7 +61,7 @@ def _missing_names(scene: Scene) -> Iterator[Missing]:
         yield Missing(parent, package, [last], [])
     elif scene.raised("ImportError") and type(name) is str:
         # With no source, the bytecode still says which name was being imported.
-        imported = imported or [name_at(frame.code, frame.step.tb_lasti)] * (
+        imported = imported or [name_at(frame.code, frame.entry.tb_lasti)] * (
             frame.opname == "IMPORT_FROM"
         )
         offered = list(attributes_in(name))

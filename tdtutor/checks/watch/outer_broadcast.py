@@ -6,13 +6,14 @@ from itertools import permutations
 
 import torch
 
-from tdtutor.checks.watch.sites import Event, as_key, parent_of
+from tdtutor.adapters.syntax import parent_of
+from tdtutor.checks.watch.sites import Event, as_key
 from tdtutor.diagnosis.origins.axes import grows, last_axis_birth
-from tdtutor.diagnosis.origins.sources import assignments_to
 from tdtutor.layout.describing import lineup_of
 from tdtutor.records import Finding
-from tdtutor.trace.history import UNSEEN, Site, Step
+from tdtutor.trace.graph import UNSEEN, CallSite, TensorNode
 from tdtutor.trace.nonfinite import is_readable
+from tdtutor.trace.source import assignments_to
 
 Pair = tuple[torch.Tensor, torch.Tensor]
 
@@ -21,13 +22,13 @@ Pair = tuple[torch.Tensor, torch.Tensor]
 class Growth:
     """One broadcast of a column against a flat tensor, with no tensor kept."""
 
-    site: Site
+    site: CallSite
     column: tuple[int, ...]
     flat: tuple[int, ...]
     column_name: str | None
     flat_name: str | None
     dtypes: tuple[torch.dtype, ...]
-    sides: tuple[Step, ...]  # what made the column, and the flat side
+    sides: tuple[TensorNode, ...]  # what made the column, and the flat side
 
 
 def growing_pair(tensors: list[torch.Tensor]) -> Pair | None:
@@ -39,12 +40,12 @@ def growing_pair(tensors: list[torch.Tensor]) -> Pair | None:
 
 def growth_at(event: Event, pair: Pair) -> Growth:
     shapes = [tuple(tensor.shape) for tensor in pair]
-    sides = tuple(step for shape in shapes for step in event.step.parents if step.shape == shape)
+    sides = tuple(node for shape in shapes for node in event.node.parents if node.shape == shape)
     names = [event.name_of(tensor) for tensor in pair]
-    if names[0] == names[1] or event.step.library:
+    if names[0] == names[1] or event.node.library:
         names = [None, None]
     dtypes = tuple(tensor.dtype for tensor in pair)
-    return Growth(event.step.site, shapes[0], shapes[1], names[0], names[1], dtypes, sides)
+    return Growth(event.node.site, shapes[0], shapes[1], names[0], names[1], dtypes, sides)
 
 
 def is_grid(flat: torch.Tensor) -> bool:
@@ -58,15 +59,15 @@ def is_grid(flat: torch.Tensor) -> bool:
 def is_written_as_pairwise(event: Event, column: torch.Tensor) -> bool:
     """True if the source shows intent that no call inside the block has shown."""
     operand = event.source_of(column)
-    if operand and any(s.name == UNSEEN and s.shape == column.shape for s in event.step.parents):
-        made = assignments_to(operand, event.step.site.filename)
+    if operand and any(s.name == UNSEEN and s.shape == column.shape for s in event.node.parents):
+        made = assignments_to(operand, event.node.site.filename)
         if any(_adds_axis(getattr(statement, "value", None)) for statement in made):
             return True
-    return _is_sum_of_norms(event.node)
+    return _is_sum_of_norms(event.syntax)
 
 
-def _adds_axis(node: ast.AST | None) -> bool:
-    match node:
+def _adds_axis(syntax: ast.AST | None) -> bool:
+    match syntax:
         case ast.Call(func=ast.Attribute(attr="unsqueeze")):
             return True
         case ast.Subscript(slice=index):
@@ -74,21 +75,21 @@ def _adds_axis(node: ast.AST | None) -> bool:
     return False
 
 
-def _is_sum_of_norms(node: ast.AST | None) -> bool:
+def _is_sum_of_norms(syntax: ast.AST | None) -> bool:
     # Squared distances: the two norms, then a matrix product, which is [N, N] anyway.
-    outer = parent_of(node)
+    outer = parent_of(syntax)
     return (
-        isinstance(node, ast.BinOp)
-        and isinstance(node.op, ast.Add)
+        isinstance(syntax, ast.BinOp)
+        and isinstance(syntax.op, ast.Add)
         and isinstance(outer, ast.BinOp)
         and isinstance(outer.op, ast.Sub)
-        and outer.left is node
+        and outer.left is syntax
         and any(map(_is_matrix_product, ast.walk(outer.right)))
     )
 
 
-def _is_matrix_product(node: ast.AST) -> bool:
-    return isinstance(node, ast.MatMult) or getattr(node, "attr", "") in ("mm", "matmul")
+def _is_matrix_product(syntax: ast.AST) -> bool:
+    return isinstance(syntax, ast.MatMult) or getattr(syntax, "attr", "") in ("mm", "matmul")
 
 
 def finding_of(growth: Growth, sequel: str = "") -> Finding:
@@ -116,6 +117,8 @@ def finding_of(growth: Growth, sequel: str = "") -> Finding:
         ),
         rule="broadcast/column-against-flat",
         trail=tuple(
-            birth.site.line(birth.made) for birth in births if birth.site.place != growth.site.place
+            birth.site.line(birth.layout)
+            for birth in births
+            if birth.site.place != growth.site.place
         )[:2],
     )

@@ -1,16 +1,15 @@
 """Read the user's source, for the values that no torch call made: arrays, lists and numbers."""
 
 import ast
-import linecache
 from collections import deque
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import islice
 from types import CodeType
 
+from tdtutor.adapters.syntax import ancestry_of, enclosing, source_of_file
 from tdtutor.records import SourceLine
 from tdtutor.trace.frames import line_at
-from tdtutor.trace.history import Site
+from tdtutor.trace.graph import CallSite
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _COMPREHENSIONS = (ast.ListComp, ast.DictComp, ast.GeneratorExp)
@@ -21,46 +20,20 @@ _HOOKS = {"step": ("step", "_step", "observation"), "reset": ("reset", "_reset",
 _MOST_INPUTS, _MOST_FEEDERS = 12, 16
 
 
-def tree_of(filename: str) -> ast.Module:
-    return _parse("".join(linecache.getlines(filename)))
-
-
-@lru_cache(maxsize=32)
-def _parse(text: str) -> ast.Module:
-    try:
-        tree = ast.parse(text)
-    except (SyntaxError, ValueError):
-        return ast.Module([], [])
-    for node in ast.walk(tree):
-        for child in ast.iter_child_nodes(node):
-            child.parent = node  # type: ignore[attr-defined]
-    return tree
-
-
-def enclosing(node: ast.AST | None, *kinds: type) -> ast.AST | None:
-    while node is not None and not isinstance(node, kinds):
-        node = getattr(node, "parent", None)
-    return node
+def tree_of(filename: str) -> ast.AST:
+    return source_of_file(filename).tree or ast.Module([], [])
 
 
 def statement_at(filename: str, number: int) -> ast.stmt | None:
     """The innermost statement that covers a line."""
-    found = None
-    for node in ast.walk(tree_of(filename)):
-        if isinstance(node, ast.stmt) and node.lineno <= number <= (node.end_lineno or 0):
-            found = node
-    return found
+    found = source_of_file(filename).statements_at_line(number)
+    return max(found, key=lambda each: len(ancestry_of(each)), default=None)
 
 
-def expression_at(site: Site) -> ast.AST | None:
+def expression_at(site: CallSite) -> ast.AST | None:
     """What the user's line was evaluating, or else its whole statement."""
-    span = next(islice(site.code.co_positions(), max(site.instruction, 0) // 2, None), None)
-    statement = statement_at(*site.place)
-    for node in ast.walk(statement) if statement else ():
-        is_read = isinstance(node, ast.expr) and not isinstance(getattr(node, "ctx", 0), ast.Store)
-        if is_read and span == tuple(getattr(node, name) for name in _SPAN):
-            return node
-    return statement
+    is_read = not isinstance(getattr(site.syntax, "ctx", None), ast.Store)
+    return site.syntax if site.syntax and is_read else statement_at(*site.place)
 
 
 def line_of(filename: str, node: ast.AST, note: str = "") -> SourceLine:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from inspect import getattr_static
 from types import CodeType, FrameType, FunctionType
 
-from tdtutor.trace.history import Supplier
+from tdtutor.trace.graph import DataSource
 
 # The library functions that ask for data, and the methods of the user's that answer each.
 _STEP = ("observation", "_apply_transform", "_call", "_step", "step")
@@ -18,7 +18,9 @@ _HOLDERS = ("dataset", "env", "_env", "envs", "_envs", "base_env", "_modules", "
 _MOST_OBJECTS = 40
 
 
-def supplier_in(frames: Iterable[FrameType], is_users: Callable[[str], bool]) -> Supplier | None:
+def data_source_in(
+    frames: Iterable[FrameType], is_users: Callable[[str], bool]
+) -> DataSource | None:
     """The methods whose result these frames, innermost first, are working on."""
     field = None
     for frame in frames:
@@ -28,7 +30,7 @@ def supplier_in(frames: Iterable[FrameType], is_users: Callable[[str], bool]) ->
         elif code.co_name in _ANSWERS and not is_users(code.co_filename):
             found = methods_behind(frame.f_locals.get("self"), _ANSWERS[code.co_name], is_users)
             if found:
-                return Supplier(found, field)
+                return DataSource(found, field)
     return None
 
 
