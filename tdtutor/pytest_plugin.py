@@ -68,14 +68,20 @@ class _Diagnoser:
 
     # The old style of wrapper, so that an older pytest can still import this module.
     @pytest.hookimpl(hookwrapper=True, trylast=True)
-    def pytest_runtest_call(self) -> Generator[None, Any, None]:
-        # Fixtures are left out: one that holds a torch mode open would outlive the watch.
-        self._watched = watched = self._watch() if self._is_strict else None
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, Any, None]:
+        # Fixtures are left out: one may serve many tests.
+        watched = self._watch() if self._is_strict else None
         if watched:
             watched.__enter__()
         outcome = yield
         if watched:
-            watched.__exit__(*(outcome.excinfo or (None, None, None)))
+            # unittest catches a test's error, and pytest keeps it on the item.
+            caught = [
+                (each.type, each.value, each.tb) for each in getattr(item, "_excinfo", None) or ()
+            ]
+            watched.__exit__(*(outcome.excinfo or next(iter(caught), (None, None, None))))
+        # Only now: each subtest makes a report too, while the watch is still open.
+        self._watched = watched
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, call: Any) -> Generator[None, Any, None]:
@@ -118,7 +124,7 @@ def _annotate(report: Any, call: Any, watched: Any) -> None:
         if diagnosed.findings or diagnosed.errors:
             _add_section(report, _TITLE, repr(diagnosed))
     if watched and watched.findings:
-        if report.passed:
+        if report.passed or (report.skipped and not hasattr(report, "wasxfail")):
             report.outcome, report.longrepr = "failed", f"tdtutor watch: {watched!r}"
         elif report.failed:
             _add_section(report, "tdtutor watch", repr(watched))

@@ -71,3 +71,56 @@ def test_a_strict_run_that_saw_nothing_fails(tmp_path):
     (tmp_path / "test_job.py").write_text("def test_plain():\n    assert 1\n")
     code, output, _ = outcome([sys.executable, "-m", "pytest", "--tdtutor-strict"], tmp_path)
     assert code == 1 and "1 passed" in output and "--tdtutor-include" in output
+
+
+SUBTESTS = """\
+import unittest, torch
+def work(name):
+    if name == "silent":
+        torch.rand(5, 1) - torch.rand(5)
+    best = torch.ones(16, 3).amax(0)
+    if name == "loud":
+        torch.ones(16) + best
+    if name == "skipped":
+        raise unittest.SkipTest
+def test_fixture(subtests):
+    for name in ("sound", "silent", "sound"):
+        with subtests.test(name):
+            work(name)
+def test_after(subtests):
+    with subtests.test():
+        work("sound")
+    work("silent")
+def test_sound(subtests):
+    with subtests.test():
+        work("sound")
+class Case(unittest.TestCase):
+    def test_method(self):
+        for name in ("sound", "silent", "skipped"):
+            with self.subTest(name):
+                work(name)
+    def test_loud(self):
+        for name in ("sound", "loud"):
+            with self.subTest(name):
+                work(name)
+"""
+
+
+def test_strict_sees_every_subtest(tmp_path):
+    (tmp_path / "test_job.py").write_text(SUBTESTS)
+    command = [sys.executable, "-m", "pytest", "--tdtutor-strict", "--tdtutor-json=found.json"]
+    code, output, _ = outcome(command, tmp_path)
+    runs = json.loads((tmp_path / "found.json").read_text())["runs"]
+    found = [run["name"].rpartition(":")[2] for run in runs for _ in run["findings"]]
+    assert code == 1 and sorted(found) == ["test_after", "test_fixture", "test_loud", "test_method"]
+    for name in ("test_after", "test_fixture", "Case::test_method"):
+        assert f"FAILED test_job.py::{name}" in output
+    assert "FAILED test_job.py::test_sound" not in output and "Origin: best =" in output
+
+
+def test_the_json_flag_does_not_replace_a_test_file(tmp_path):
+    (tmp_path / "test_job.py").write_text(STRICT)
+    command = [sys.executable, "-m", "pytest", "--tdtutor-json", "test_job.py"]
+    code, _, said = outcome(command, tmp_path)
+    assert code == pytest.ExitCode.USAGE_ERROR and "--tdtutor-json would overwrite" in said
+    assert (tmp_path / "test_job.py").read_text() == STRICT
