@@ -13,7 +13,7 @@ from tdtutor.checks.batch.inputs import Inputs
 from tdtutor.checks.batch.results import TOLERANCE, TOLERANCES, Results, named_tensors
 from tdtutor.checks.batch.tracing import Call, Calls, Trace
 from tdtutor.checks.batch.undoing import Journal, tensors_in, writes_in_place
-from tdtutor.checks.seeding import reseed
+from tdtutor.checks.seeding import accelerator_states, reseed
 from tdtutor.errors import UserError
 from tdtutor.trace.interception import Interception
 
@@ -125,9 +125,7 @@ def _with_running_statistics(args: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def _random_states() -> list[object]:
-    states = [torch.get_rng_state()]
-    if torch.cuda.is_initialized():
-        states += torch.cuda.get_rng_state_all()
+    states = [torch.get_rng_state(), *accelerator_states().values()]
     numpy_state = np.random.get_state(legacy=True)
     return [
         random.getstate(),

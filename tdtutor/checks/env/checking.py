@@ -11,6 +11,7 @@ from tdtutor.checks.env.buffers import SharedBuffers
 from tdtutor.checks.env.forms import Forms
 from tdtutor.checks.env.lockstep import Lockstep
 from tdtutor.checks.env.moments import Moment, OldProtocolError, When
+from tdtutor.checks.env.restoring import SavedEnv
 from tdtutor.checks.env.values import Values
 from tdtutor.checks.seeding import SEED, seeded
 from tdtutor.course.teaching import with_lesson
@@ -49,10 +50,15 @@ class _Run:
 class EnvFindings(Findings):
     """Findings, with how many steps and ends of episodes they rest on."""
 
-    def __init__(self, run: _Run) -> None:
+    def __init__(self, run: _Run, moved: list[str]) -> None:
         self.steps = run.steps
         self.episode_ends = run.ends
         self.coverage = _coverage(run)
+        if moved:
+            self.coverage += (
+                f" `{moved[0]}` has state that could not be saved, as in a simulator or a worker, "
+                "so reset the env before you use it."
+            )
         super().__init__(run.findings, nothing=f"No drift found. {self.coverage}")
 
     def facts(self) -> Facts:
@@ -72,7 +78,7 @@ def check_env(env: Any, steps: int | None = None) -> EnvFindings:
     shape, a dtype or a key's presence drifts, a value is NaN or out of bounds, or a buffer is
     shared between steps. It also reports sub-envs that move in step.
     Without `steps`, it takes 200 steps, and goes on to 1,000 until three episodes have ended.
-    The env is seeded, reset and stepped; the global random state is left as it was.
+    The env's attributes and seeding are put back afterwards, as is the global random state.
     """
     if _kind_of(env) is None:
         raise TypeError(_not_an_env(env))
@@ -80,11 +86,12 @@ def check_env(env: Any, steps: int | None = None) -> EnvFindings:
         raise TypeError(f"steps must be a whole number, such as steps=200, but got {steps!r}.")
     if steps is not None and steps < 1:
         raise ValueError(f"steps must be at least 1, but got {steps}. Try steps=200.")
-    with seeded():
-        return EnvFindings(_run(env, steps))
+    with seeded(), SavedEnv(env, lambda value: _kind_of(value) is not None) as saved:
+        run = _run(env, steps, SEED if saved.can_be_seeded else None)
+    return EnvFindings(run, saved.moved)
 
 
-def _run(env: Any, limit: int | None) -> _Run:
+def _run(env: Any, limit: int | None, seed: int | None) -> _Run:
     kind = _kind_of(env)
     if kind is None:
         return _Run([], 0, 0)
@@ -94,7 +101,7 @@ def _run(env: Any, limit: int | None) -> _Run:
     failure: list[Finding] = []
     stop = ""
     try:
-        for moment in driver.moments_of(env, SEED):
+        for moment in driver.moments_of(env, seed):
             if isinstance(moment, When):
                 if not moment.is_reset and _is_enough(steps, ends, limit):
                     break
@@ -106,7 +113,7 @@ def _run(env: Any, limit: int | None) -> _Run:
                 check.see(moment, leaves)
     except Exception as error:
         stop = f"The env raised {type(error).__name__} at {call}, so the check stopped there."
-        failure = _explain_failure(error, call, driver.inner_envs(env), limit)
+        failure = _explain_failure(error, call, driver.inner_envs(env), limit, seed)
     found = [with_lesson(finding) for check in checks for finding in check.findings()]
     known = {finding.key for finding in found} - {None}
     found += [finding for finding in failure if finding.key not in known]
@@ -120,7 +127,7 @@ def _is_enough(steps: int, ends: int, limit: int | None) -> bool:
 
 
 def _explain_failure(
-    error: Exception, call: When, inner_envs: list[Any], limit: int | None
+    error: Exception, call: When, inner_envs: list[Any], limit: int | None, seed: int | None
 ) -> list[Finding]:
     if isinstance(error, OldProtocolError):
         fix = "Return `(observation, info)` from `reset`, and "
@@ -129,7 +136,9 @@ def _explain_failure(
     diagnosed = [replace(finding, step=call.step) for finding in diagnose(error).findings[:1]]
     # A wrapper often raises, naming no key, on what the env inside it returned.
     for index, inner in enumerate(inner_envs):
-        named = [finding for finding in _run(inner, limit).findings if finding.key is not None]
+        named = [
+            finding for finding in _run(inner, limit, seed).findings if finding.key is not None
+        ]
         if any(not finding.rule.startswith("alias/") for finding in named):
             entry = index if len(inner_envs) > 1 else None
             return [replace(finding, entry=entry) for finding in named]
@@ -146,7 +155,7 @@ def _explain_failure(
 
 def _kind_of(env: object) -> tuple[ModuleType, str] | None:
     for module, name, driver, declaration in _KINDS:
-        if isinstance(env, getattr(sys.modules.get(module), name, ())):
+        if issubclass(type(env), getattr(sys.modules.get(module), name, ())):
             return import_module(f"tdtutor.checks.env.{driver}"), declaration
     return None
 

@@ -12,6 +12,7 @@ from gymnasium import Env, spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from tdtutor.checks.env.moments import Moment, OldProtocolError, When
+from tdtutor.checks.seeding import SEED
 from tdtutor.layout.walking import leaves_of
 from tdtutor.records import KeyPath
 
@@ -19,7 +20,7 @@ _INFO = ("info",)
 _WHOLE_NUMBERS = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
-def moments_of(env: Env | VectorEnv, seed: int) -> Iterator[Moment | When]:
+def moments_of(env: Env | VectorEnv, seed: int | None) -> Iterator[Moment | When]:
     """Announces each call with a `When` before making it, then gives what it returned."""
     yield When(0, is_reset=True)
     space = env.observation_space
@@ -30,7 +31,7 @@ def moments_of(env: Env | VectorEnv, seed: int) -> Iterator[Moment | When]:
     # Python numbers, since a reward may have any dtype.
     on_step = {("reward",): np.zeros(rows).tolist()} | on_reset
     actions = deepcopy(env.action_space)
-    actions.seed(seed)
+    actions.seed(SEED)
     mode: Any = env.metadata.get("autoreset_mode") if rows else AutoresetMode.DISABLED
 
     def moment(when: When, starts: Any, observation: Any, info: Any, **more: Any) -> Moment:

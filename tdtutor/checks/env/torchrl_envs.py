@@ -19,11 +19,12 @@ from tdtutor.records import KeyPath
 _SIGNALS = ("_reset", "_step")
 
 
-def moments_of(env: EnvBase, seed: int) -> Iterator[Moment | When]:
+def moments_of(env: EnvBase, seed: int | None) -> Iterator[Moment | When]:
     """Announces each call with a `When` before making it, then gives what it returned."""
     yield When(0, is_reset=True)
-    with suppress(NotImplementedError):
-        env.set_seed(seed)
+    if seed is not None:
+        with suppress(NotImplementedError):
+            env.set_seed(seed)
     current = env.reset()
     # A transform may finish its specs only on the first reset.
     on_reset = _declared(env.full_observation_spec) | _declared(env.full_done_spec)
