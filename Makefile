@@ -8,6 +8,8 @@ PYTHON ?= python3
 ENV_DIR ?= $(if $(CONDA),.conda,.venv)
 BIN := $(ENV_DIR)/bin
 READY := $(ENV_DIR)/.ready
+UNFINISHED := $(ENV_DIR)/.unfinished
+NOTE_IF_UNFINISHED := @trap 'mkdir -p "$(ENV_DIR)"; touch "$(UNFINISHED)"' EXIT; trap 'exit 130' INT TERM
 
 .PHONY: start test lint bench setup
 
@@ -29,13 +31,18 @@ bench: $(READY)
 
 setup: $(READY)
 
+# conda empties the folder that it is given, so one that you name must be new, or made here.
 $(READY): environment.yml pyproject.toml
+ifneq ($(origin ENV_DIR),file)
+	@test -e "$@" || test -e "$(UNFINISHED)" || test -z "$$(ls -A "$(ENV_DIR)" 2>/dev/null)" || \
+		{ echo "$(ENV_DIR) holds files that make did not put there. Give ENV_DIR a new folder." >&2; exit 2; }
+endif
 ifneq ($(CONDA),)
-	"$(CONDA)" env create --yes --prefix "$(abspath $(ENV_DIR))" --file environment.yml
+	$(NOTE_IF_UNFINISHED); "$(CONDA)" env create --yes --prefix "$(abspath $(ENV_DIR))" --file environment.yml
 else
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("tdtutor needs Python 3.11 or later. Name one, as in: make start PYTHON=python3.13")'
-	$(PYTHON) -m venv "$(ENV_DIR)"
+	$(NOTE_IF_UNFINISHED); $(PYTHON) -m venv "$(ENV_DIR)"
 	sed -n 's/^ *- \(.*==.*\)/\1/p' environment.yml > "$(ENV_DIR)/pins.txt"
 	$(BIN)/python -m pip install --constraint "$(ENV_DIR)/pins.txt" torch==2.13.0 --editable '.[dev]'
 endif
-	@touch "$@"
+	@mv "$(UNFINISHED)" "$@" && touch "$@"
