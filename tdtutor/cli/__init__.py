@@ -1,6 +1,7 @@
 """The `tdtutor` command."""
 
 import argparse
+import errno
 import io
 import os
 import sys
@@ -72,5 +73,7 @@ def _run_own_command(args: argparse.Namespace) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise UserError(f"{error}. Free some space, and run the command again.") from None
         raise UserError(f"{error}. Check that the path is right and that you may use it.") from None
     return status

@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from tdtutor.course import notebooks
-from tdtutor.course.files import write_whole
+from tdtutor.course.files import read_whole, write_whole
 from tdtutor.course.manifest import Course
 from tdtutor.course.notebooks import Notebook
 from tdtutor.course.workspace import PRIVATE, Workspace
@@ -51,7 +51,7 @@ class Editions:
     def of(cls, workspace: Workspace) -> "Editions":
         folder = workspace.folder / PRIVATE / "editions"
         try:
-            stored = json.loads((folder / "index.json").read_bytes())
+            stored = json.loads(read_whole(folder / "index.json"))
             kept = {lesson: list(map(str, names)) for lesson, names in stored["kept"].items()}
             return cls(folder, dict(stored["unstamped"]), kept)
         except (OSError, ValueError, KeyError, TypeError, AttributeError):

@@ -8,13 +8,15 @@ import sys
 import time
 import tokenize
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from json import detect_encoding
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from tdtutor.errors import UserError
 
+_Result = TypeVar("_Result")
 _HEAD = 65_536  # bytes, enough to tell a file's kind
 _LOCKED_WAITS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)  # seconds
 
@@ -44,27 +46,40 @@ def encoding_name(name: str) -> str:
     return name
 
 
-def write_whole(path: Path, data: bytes) -> None:
-    """Replace the file in one step, keeping its permissions."""
+def write_whole(path: Path, data: bytes, like: Path | None = None) -> None:
+    """Replace the file in one step, keeping its permissions.
+
+    A copy takes those of the file that it is `like`, and reaches the disk before this returns,
+    since that file may be replaced next.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.draft")
     try:
         with draft.open("wb") as file:
-            if path.is_file():
-                shutil.copymode(path, draft)
+            if (like or path).is_file():
+                with suppress(PermissionError):  # Some shared drives have no permissions.
+                    shutil.copymode(like or path, draft)
             file.write(data)
-        _replace(draft, path)
+            if like:
+                file.flush()
+                os.fsync(file.fileno())
+        _when_unlocked(lambda: os.replace(draft, path))
     finally:
         draft.unlink(missing_ok=True)
 
 
-def _replace(draft: Path, path: Path) -> None:
-    """Windows refuses for as long as anyone has the file open, as the panel does when it polls."""
+def read_whole(path: Path) -> bytes:
+    """Read a file that another process may be replacing."""
+    return _when_unlocked(path.read_bytes)
+
+
+def _when_unlocked(action: Callable[[], _Result]) -> _Result:
+    """On Windows a reader, such as the panel when it polls, and a writer lock each other out."""
     for wait in _LOCKED_WAITS if sys.platform == "win32" else ():
         with suppress(PermissionError):
-            return os.replace(draft, path)
+            return action()
         time.sleep(wait)
-    os.replace(draft, path)
+    return action()
 
 
 def check_output(path: Path, flag: str, kind: str, start: str | bytes) -> None:

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tdtutor.course.files import decode, write_whole
+from tdtutor.course.files import decode, read_whole, write_whole
 from tdtutor.course.manifest import MANIFEST, Course, builtin_folder, load_course
 from tdtutor.course.progress import PROGRESS, Log, append_event, latest_outline, read_log
 from tdtutor.errors import UserError
@@ -46,7 +46,7 @@ class Workspace:
     def state(self) -> State:
         """Without a readable state, every file that differs from the course is the learner's."""
         try:
-            stored = json.loads(decode(self._state_file.read_bytes()))
+            stored = json.loads(decode(read_whole(self._state_file)))
             version = stored.pop("format")
             if version > FORMAT:
                 raise UserError(

@@ -4,6 +4,7 @@ import ast
 from itertools import count, pairwise
 from pathlib import Path
 
+from tdtutor.course.files import write_whole
 from tdtutor.course.manifest import Course
 from tdtutor.course.notebooks import Cell, Notebook, notebook_bytes
 from tdtutor.course.workspace import Workspace
@@ -61,11 +62,15 @@ def write_notebook(drill: Drill, workspace: Workspace) -> Path:
     for number in count(len(list(folder.glob("drill_*.ipynb"))) + 1):
         path = folder / f"drill_{number:03}.ipynb"
         try:
-            with path.open("xb") as file:
-                file.write(notebook_bytes(notebook_of(drill)))
+            path.touch(exist_ok=False)  # so that no other process takes the name
             break
         except FileExistsError:
             continue
+    try:
+        write_whole(path, notebook_bytes(notebook_of(drill)))
+    except BaseException:
+        path.unlink()
+        raise
     return path
 
 
