@@ -1,9 +1,41 @@
 import logging
+import multiprocessing.context
+import os
 import shutil
 
 import pytest
 
 from tdtutor.cli import main
+
+collect_ignore = [] if os.name == "posix" else ["hub"]
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "posix: needs signals, links or the like")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("posix") and os.name != "posix":
+        pytest.skip("needs POSIX")
+
+
+@pytest.fixture(autouse=not hasattr(os, "fork"))
+def skip_on_fork(monkeypatch):
+    """Many of the programs under test fork a worker. Each is skipped when it asks to."""
+    from torch.utils.data import DataLoader
+
+    def unless_fork(function):
+        def call(self, method=None):
+            if method == "fork":
+                pytest.skip("needs fork")
+            return function(self, method)
+
+        return call
+
+    base, context = multiprocessing.context.BaseContext, DataLoader.multiprocessing_context
+    monkeypatch.setattr(base, "get_context", unless_fork(base.get_context))
+    guarded = context.setter(unless_fork(context.fset))
+    monkeypatch.setattr(DataLoader, "multiprocessing_context", guarded)
 
 
 @pytest.fixture

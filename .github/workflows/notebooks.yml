@@ -26,16 +26,37 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 30
     steps:
-      - uses: actions/checkout@v4
-      - uses: mamba-org/setup-micromamba@v2
+      - uses: actions/checkout@v6
+      - uses: mamba-org/setup-micromamba@v3
         with:
           environment-file: environment.yml
       - run: tdtutor author check "$COURSE" --junit-xml junit.xml
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: pinned
           path: junit.xml
+
+  # A team's copy drops this job, which tests tdtutor itself.
+  platforms:
+    name: Unit tests and the core lessons on ${{ matrix.os }}
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [macos-latest, windows-latest]
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 60
+    env:
+      # The tests read files and pipes as UTF-8, which is not Windows' default.
+      PYTHONUTF8: "1"
+    steps:
+      - uses: actions/checkout@v6
+      - uses: mamba-org/setup-micromamba@v3
+        with:
+          environment-file: environment.yml
+      - run: python -m pytest -n 2 --dist loadfile tests --ignore tests/labextension
+      - run: python -m pytest --nbval --nbval-current-env notebooks/0[2-6]_*.ipynb
+        if: ${{ !cancelled() }}
 
   latest:
     name: The latest releases
@@ -44,17 +65,17 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 45
     steps:
-      - uses: actions/checkout@v4
-      - uses: mamba-org/setup-micromamba@v2
+      - uses: actions/checkout@v6
+      - uses: mamba-org/setup-micromamba@v3
         with:
           environment-file: environment.yml
       - name: Upgrade the libraries that the lessons study, past any pin or range
         run: python -m pip install --upgrade torch tensordict torchrl gymnasium transformers
       # A rule that reads a library's private state breaks when that moves. A team's copy drops this.
-      - run: pytest tests/diagnosis tests/layout tests/recording tests/checks tests/pasted
+      - run: pytest tests/diagnosis tests/layout tests/trace tests/checks tests/pasted
       - run: tdtutor author check "$COURSE" --junit-xml junit.xml
         if: ${{ !cancelled() }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: latest

@@ -1,9 +1,10 @@
-"""Run by `.ci/run` with the Python that has tdtutor-toolkit, with and without torchrl."""
+"""Run by `.ci/toolkit` with the Python that has tdtutor-toolkit, with and without torchrl."""
 
 import subprocess
 import sys
 from importlib.util import find_spec
 
+import numpy as np
 import pytest
 import torch
 
@@ -39,6 +40,21 @@ def diagnosed(function):
 def test_it_is_the_installed_copy_and_brought_nothing_heavy():
     assert "site-packages" in tdtutor.__file__
     assert not any(map(find_spec, ["jupyterlab", "ipywidgets", "IPython", "transformers"]))
+
+
+def test_arrays_are_read():
+    rows = np.array([0, 7])
+    assert "7" in diagnosed(lambda: torch.ones(3)[rows]).cause
+    assert tdtutor.check_batch(lambda x: x - x.mean(0), np.eye(4)).findings
+
+
+def test_watch_leaves_modes_and_transforms_alone():
+    x = torch.rand(3) + 1
+    with tdtutor.watch(values=True) as watched, torch.device("cpu"):
+        jacobian = torch.autograd.functional.jacobian(lambda x: x.exp(), x, vectorize=True)
+        (x - 5).log()
+    assert jacobian.equal(x.exp().diag()) and "NaN" in watched.findings[0].cause
+    assert watched.notes == []
 
 
 def test_show_diagnose_watch_and_check_batch():
@@ -100,4 +116,4 @@ def test_gymnasium_envs():
     gym = pytest.importorskip("gymnasium")
     env = gym.make_vec("CartPole-v1", 2, vectorization_mode="sync")
     checked = tdtutor.check_env(env, steps=50)
-    assert (checked.findings, checked.steps) == ([], 50)
+    assert (checked.findings, checked.steps) == ([], 50) and "Not judged" not in repr(checked)

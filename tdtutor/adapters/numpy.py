@@ -33,5 +33,6 @@ def owned_numbers(array: Any) -> Any:
         return None
     # `resize` can move an array's memory from under its views.
     view, whole = (numpy.ndarray.view(each, numpy.ndarray) for each in (array, owner))
-    (start, end), (first, last) = map(numpy.lib.array_utils.byte_bounds, (view, whole))
+    home = getattr(numpy.lib, "array_utils", numpy)  # numpy 2 moved it
+    (start, end), (first, last) = map(home.byte_bounds, (view, whole))
     return view if first <= start and end <= last else None

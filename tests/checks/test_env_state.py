@@ -127,6 +127,13 @@ def test_state_out_of_reach_is_named_and_the_seed_stays():
     assert env.np_random_seed == 123 and env.reset()[0].tolist() == twin.reset()[0].tolist()
 
 
+def test_an_error_of_ours_is_not_blamed_on_the_env(monkeypatch):
+    monkeypatch.setattr("tdtutor.checks.env.values.Values.see", lambda *_: np.no_such_name)
+    found = check_env(cart(), steps=30)
+    assert (found.findings, found.steps) == ([], 30)
+    assert "Not judged from the first reset on: values" in repr(found)
+
+
 @pytest.mark.parametrize("name", ["mps", "xpu", "cuda"])
 def test_an_accelerator_is_seeded_and_put_back(monkeypatch, name):
     states = [123]

@@ -45,7 +45,7 @@ def test_a_new_or_empty_file_is_written_and_a_folder_is_refused(tmp_path):
         check(tmp_path / "empty" / "out.json")
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs /dev/fd")
+@pytest.mark.posix
 def test_output_sent_to_a_log_by_the_shell_keeps_the_log(tmp_path):
     log = tmp_path / "log"
     log.write_text("epoch 1\n")

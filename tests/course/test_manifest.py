@@ -74,6 +74,7 @@ def test_a_legacy_encoding_is_not_guessed(tmp_path):
         load(tmp_path, MANIFEST.encode("cp1252"))
 
 
+@pytest.mark.posix
 def test_a_link_out_of_the_folder_is_refused(tmp_path):
     (tmp_path / "les leçons").symlink_to(tmp_path.parent)
     with pytest.raises(UserError, match="leaves the course folder"):

@@ -107,6 +107,7 @@ def test_refusals_name_the_cause(cli, course, workspace, tmp_path):
     assert "Upgrade tdtutor" in refusal(*prepare, workspace)
 
 
+@pytest.mark.posix
 def test_a_link_out_of_the_course_is_refused(cli, course, tmp_path):
     (tmp_path / "private.txt").write_text("x")
     (course / "notes.txt").symlink_to(tmp_path / "private.txt")

@@ -147,7 +147,7 @@ def test_an_interrupt_at_any_point_of_a_call_stays_an_interrupt():
         assert _get_current_function_mode_stack() == [] and torch.from_numpy is original
 
 
-@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs POSIX timers")
+@pytest.mark.posix
 def test_a_timeout_is_not_taken_for_an_error_of_the_recorder_s():
     raised = []
 

@@ -21,6 +21,7 @@ from tdtutor.render import markup
 from tdtutor.render.facts import Facts
 from tdtutor.render.findings import Findings
 from tdtutor.trace.frames import user_line
+from tdtutor.trace.modes import is_from_signal
 
 FEWEST_STEPS = 200
 MOST_STEPS = 1000
@@ -45,6 +46,7 @@ class _Run:
     steps: int
     ends: int
     stop: str = ""
+    unjudged: tuple[str, ...] = ()
 
 
 class EnvFindings(Findings):
@@ -53,7 +55,7 @@ class EnvFindings(Findings):
     def __init__(self, run: _Run, moved: list[str]) -> None:
         self.steps = run.steps
         self.episode_ends = run.ends
-        self.coverage = _coverage(run)
+        self.coverage = " ".join([_coverage(run), *run.unjudged])
         if moved:
             self.coverage += (
                 f" `{moved[0]}` has state that could not be saved, as in a simulator or a worker, "
@@ -96,7 +98,13 @@ def _run(env: Any, limit: int | None, seed: int | None) -> _Run:
     if kind is None:
         return _Run([], 0, 0)
     driver, declaration = kind
-    checks: list[_Check] = [Forms(declaration), Values(declaration), SharedBuffers(), Lockstep()]
+    checks: dict[_Check, str] = {
+        Forms(declaration): "shapes, dtypes and keys",
+        Values(declaration): "values",
+        SharedBuffers(): "shared buffers",
+        Lockstep(): "sub-envs in step",
+    }
+    broken: dict[_Check, str] = {}
     call, steps, ends = When(0, is_reset=True), 0, 0
     failure: list[Finding] = []
     stop = ""
@@ -109,15 +117,24 @@ def _run(env: Any, limit: int | None, seed: int | None) -> _Run:
                 continue
             steps, ends = moment.when.step, ends + moment.when.ends
             leaves = moment.read()
-            for check in checks:
-                check.see(moment, leaves)
+            for check in [each for each in checks if each not in broken]:
+                try:
+                    check.see(moment, leaves)
+                except Exception as error:  # It is ours, and no fault of the env's.
+                    if is_from_signal(error):
+                        raise
+                    broken[check] = (
+                        f"Not judged from {call} on: {checks[check]}, since tdtutor itself raised "
+                        f"`{_headline(error)}`."
+                    )
     except Exception as error:
         stop = f"The env raised {type(error).__name__} at {call}, so the check stopped there."
         failure = _explain_failure(error, call, driver.inner_envs(env), limit, seed)
     found = [with_lesson(finding) for check in checks for finding in check.findings()]
     known = {finding.key for finding in found} - {None}
     found += [finding for finding in failure if finding.key not in known]
-    return _Run(sorted(found, key=lambda finding: finding.step or 0), steps, ends, stop)
+    found.sort(key=lambda finding: finding.step or 0)
+    return _Run(found, steps, ends, stop, tuple(broken.values()))
 
 
 def _is_enough(steps: int, ends: int, limit: int | None) -> bool:
@@ -142,15 +159,19 @@ def _explain_failure(
         if any(not finding.rule.startswith("alias/") for finding in named):
             entry = index if len(inner_envs) > 1 else None
             return [replace(finding, entry=entry) for finding in named]
-    message = markup.clip(str(error).strip().partition("\n")[0], 200)
     unexplained = Finding(
-        cause=f"The env raised `{type(error).__name__}: {message}` at {call}.",
+        cause=f"The env raised `{_headline(error)}` at {call}.",
         fix="Reset and step the env by hand to see the whole traceback, then check it again.",
         line=user_line(error),
         step=call.step,
         rule="env/raised",
     )
     return diagnosed or [unexplained]
+
+
+def _headline(error: Exception) -> str:
+    message = markup.clip(str(error).strip().partition("\n")[0], 200)
+    return f"{type(error).__name__}: {message}"
 
 
 def _kind_of(env: object) -> tuple[ModuleType, str] | None:
