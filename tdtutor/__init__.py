@@ -11,6 +11,8 @@ from tdtutor.errors import course_is_missing
 if TYPE_CHECKING:
     from tdtutor.checks.batch import check_batch
     from tdtutor.checks.env.checking import check_env
+    from tdtutor.checks.follow.following import follow
+    from tdtutor.checks.follow.sources import mark
     from tdtutor.checks.watch.watching import watch
     from tdtutor.diagnosis import diagnose
     from tdtutor.layout.showing import show
@@ -28,6 +30,8 @@ __all__ = [
     "diagnose",
     "drill",
     "exercise",
+    "follow",
+    "mark",
     "overview",
     "predict",
     "show",
@@ -41,6 +45,8 @@ _HOMES = {
     "diagnose": "diagnosis",
     "drill": "lesson.drills.practice",
     "exercise": "lesson.exercises",
+    "follow": "checks.follow.following",
+    "mark": "checks.follow.sources",
     "overview": "lesson.start_page",
     "predict": "lesson.predicting",
     "show": "layout.showing",

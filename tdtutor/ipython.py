@@ -31,6 +31,7 @@ class _AfterCell:
 
 @magic_arguments(name="%watch")
 @argument("--values", action="store_true", help="read the data too, for the first NaN or infinity")
+@argument("--follow", action="store_true", help="follow each element, to see where two rows meet")
 @argument("--include", action="append", default=[], help="an installed package to count as yours")
 def _watch_cell(line: str, cell: str) -> Any:
     """Run the cell under `tdtutor.watch`, and show what it saw."""
@@ -41,7 +42,7 @@ def _watch_cell(line: str, cell: str) -> Any:
     filename = shell.compile.cache(source, shell.execution_count)
     tree = ast.parse(source, filename)
     last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
-    watched, value = tdtutor.watch(options.values, options.include), None
+    watched, value = tdtutor.watch(options.values, options.include, options.follow), None
     try:
         with watched:
             exec(compile(tree, filename, "exec"), shell.user_ns)

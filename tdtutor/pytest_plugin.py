@@ -30,6 +30,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
     add("--tdtutor-values", action="store_true", help="be strict about NaN and infinity too")
     add(
+        "--tdtutor-follow",
+        action="store_true",
+        help="be strict about rows, episodes and padding that reach each other too",
+    )
+    add(
         "--tdtutor-include",
         action="append",
         default=[],
@@ -41,7 +46,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     options = config.option
-    is_strict = bool(options.tdtutor_strict or options.tdtutor_values or options.tdtutor_include)
+    implied = options.tdtutor_values or options.tdtutor_follow or options.tdtutor_include
+    is_strict = bool(options.tdtutor_strict or implied)
     if is_strict or options.tdtutor or options.tdtutor_json:
         try:
             config.pluginmanager.register(_Diagnoser(config, is_strict), "tdtutor-diagnoser")
@@ -64,7 +70,8 @@ class _Diagnoser:
             self._watch()  # A wrong package name stops the run here.
 
     def _watch(self) -> Any:
-        return tdtutor.watch(self._options.tdtutor_values, self._options.tdtutor_include)
+        given = self._options
+        return tdtutor.watch(given.tdtutor_values, given.tdtutor_include, given.tdtutor_follow)
 
     # The old style of wrapper, so that an older pytest can still import this module.
     @pytest.hookimpl(hookwrapper=True, trylast=True)

@@ -7,7 +7,7 @@ from wcwidth import wcswidth
 from tdtutor.records import RAGGED_AXIS
 from tdtutor.render.markup import printable
 
-_PLURALS = {"axis": "axes", "class": "classes", "entry": "entries"}
+_PLURALS = {"axis": "axes", "batch": "batches", "class": "classes", "entry": "entries"}
 
 
 def columns(rows: Sequence[Sequence[str]]) -> str:

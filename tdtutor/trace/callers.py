@@ -17,6 +17,8 @@ USER, LIBRARY, OPTIMIZER, TOOL = "user", "library", "optimizer", "tool"
 
 _TORCH = os.path.join(os.path.dirname(torch.__file__), "")
 _OURS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
+# These pass the program's own calls on.
+_IN_THE_WAY = (os.path.join(_OURS, "trace", ""), os.path.join(_OURS, "checks", "follow", "sources"))
 PLUMBING = frozenset(
     os.path.join(_TORCH, *name.split("/"))
     for name in (
@@ -43,7 +45,7 @@ class Files(dict[str, str]):
         owner = LIBRARY
         if filename.startswith(os.path.join(_TORCH, "optim", "")):
             owner = OPTIMIZER
-        elif filename.startswith(_OURS) and os.path.dirname(filename) != os.path.dirname(__file__):
+        elif filename.startswith(_OURS) and not filename.startswith(_IN_THE_WAY):
             owner = TOOL
         elif filename.startswith(self._included) or (
             is_user_code(filename) and not _GENERATED.search(filename)

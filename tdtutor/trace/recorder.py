@@ -70,6 +70,7 @@ class Recorder(TorchFunctionMode):
         self.graph = Graph(self.files.is_users, values)
         self.listener: Listener | None = None
         self.observer = observer
+        self.follower: Any = None  # carries the labels of elements, on request
         self.calls: Counter[str] = Counter()  # by library; "" is the user's code and torch's layers
         self.skipped: dict[str, str] = {}  # for each operation that could not be recorded, why
         self.has_ended = False
@@ -121,7 +122,10 @@ class Recorder(TorchFunctionMode):
             self._tensor_types.add(types)
         if id(func) in _DROPPED:
             kwargs = patches.with_dropped_keyword(func, kwargs)
-        result = func(*args, **kwargs) if kwargs else func(*args)
+        if (follower := self.follower) is not None and follower.shadows:
+            result = follower.call(func, args, kwargs or {})
+        else:
+            result = func(*args, **kwargs) if kwargs else func(*args)
         try:
             op = self._ops.get(func) or self._learn(func)
             if op.is_query or self.has_ended:
@@ -203,6 +207,8 @@ class Recorder(TorchFunctionMode):
                     nonfinite.watch_gradient(tensor, node, graph.bad_gradients)
         assert node is not None
         self.calls[node.library] += 1
+        if (follower := self.follower) is not None and follower.shadows:
+            follower.recorded(graph.node_of(outputs[0]), inputs, outputs[0])
         if len(known) > graph.tensor_limit:
             graph.forget_dead()
 
@@ -251,6 +257,8 @@ class Recorder(TorchFunctionMode):
         if node.state:
             with nonfinite.Undispatched():
                 nonfinite.describe(node, tensor, inputs, self.graph)
+        if self.follower is not None:
+            self.follower.on_new_code()
         kept = self.graph.add(key, node)
         if kept is node and self.listener:
             with nonfinite.Undispatched():

@@ -30,14 +30,14 @@ class Log:
 
     def add(self, site: CallSite, finding: Finding, *others: CallSite) -> None:
         """`others` are the further lines at which the user may silence it."""
-        if any(map(_is_silenced, (site, *others))):
+        if any(map(is_silenced, (site, *others))):
             self.silenced.add(site.place)
         elif site.place not in self.findings:
             line = finding.line or site.line()
             self.findings[site.place] = replace(finding, line=line, origin=finding.origin or line)
 
 
-def _is_silenced(site: CallSite) -> bool:
+def is_silenced(site: CallSite) -> bool:
     statement = statement_at(*site.place)
     numbers = [site.number]
     if statement and not hasattr(statement, "body"):

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from torch import Tensor
 
+from tdtutor.checks.follow.session import Following
 from tdtutor.checks.watch import workers
 from tdtutor.checks.watch.aliases import Aliases
 from tdtutor.checks.watch.bad_values import BadValues
@@ -31,9 +32,15 @@ class _Checks:
     """Listens to one recorder."""
 
     def __init__(self, log: Log, graph: Graph) -> None:
+        self.following: Following | None = None
         self.values = BadValues(graph)
         self._checkers = (Broadcasts(log), SingleRows(log), self.values)
         self.on_join = Aliases(log, graph).check
+
+    def report(self, log: Log) -> None:
+        self.values.report(log)
+        if self.following:
+            self.following.report(log)
 
     def on_node(self, node: TensorNode, call: TorchCall, result: Tensor, frame: FrameType) -> None:
         event = Event(node, call, result, frame)
@@ -46,12 +53,19 @@ class Watch(View):
     """The findings of a `with watch()` block, readable during it and after it."""
 
     def __init__(
-        self, values: bool = False, include: Iterable[str] = (), observer: Observer | None = None
+        self,
+        values: bool = False,
+        include: Iterable[str] = (),
+        observer: Observer | None = None,
+        follow: bool = False,
     ) -> None:
         self._values = values
         self._include = (include,) if isinstance(include, str) else tuple(include)
         Files(self._include)  # A wrong name is refused here, before any of the user's code runs.
         self._observer = observer
+        self._follows = follow
+        self._gaps: list[str] = []
+        self._followed: list[str] = []
         self._log = Log()
         self._calls: Counter[str] = Counter()
         self._skipped: dict[str, str] = {}
@@ -62,7 +76,7 @@ class Watch(View):
     def findings(self) -> list[Finding]:
         log = Log(dict(self._log.findings))  # A later call may yet mask a NaN, so it is not kept.
         for _, checks in self._open:
-            checks.values.report(log)
+            checks.report(log)
         return FindingList(map(with_lesson, log.findings.values()))
 
     @property
@@ -75,6 +89,7 @@ class Watch(View):
         """What was not checked, or was let through."""
         log = self._log
         notes = [text for place, text in log.doubts.items() if place not in log.findings]
+        notes += [*self._followed, *self._gaps]
         if unchecked := self._unchecked():
             packages = sorted(unchecked)
             notes.append(
@@ -101,6 +116,8 @@ class Watch(View):
         recorder.listener = checks = _Checks(self._log, recorder.graph)
         recorder.graph.workers = workers.Reports(self._values, self._include)
         recorder.calls, recorder.skipped = self._calls, self._skipped
+        if self._follows:
+            checks.following = Following(recorder, is_whole_program=True).__enter__()
         self._open.append((recorder, checks))
         workers.PATCH.install()
         recorder.__enter__()
@@ -114,8 +131,13 @@ class Watch(View):
         finally:
             self._open.remove(entry)
             workers.PATCH.remove()
+            if checks.following:
+                checks.following.__exit__()
         self._was_lost |= recorder.was_lost
-        checks.values.report(self._log)
+        checks.report(self._log)
+        if checks.following:
+            self._gaps += checks.following.gaps
+            self._followed += filter(None, [checks.following.summary])
 
     def _display(self) -> Findings:
         count = self.checked
@@ -125,10 +147,17 @@ class Watch(View):
             unread = "" if self._values else "NaN (that takes `values=True`), "
             nothing = (
                 f"watch checked {count:,} {noun_for(count, 'operation')}, and saw no {nan}"
-                "accidental broadcast, lost batch axis, spread of one element or overwritten "
+                "accidental broadcast, lost batch axis, `std` of one element or overwritten "
                 f"tensor. It did not look at {unread}numpy, other threads or other processes."
             )
+        if self._gaps:
+            nothing += "\nLeaks between pieces are not judged: some data could not be followed."
+        elif self._followed:
+            nothing += "\nNo row, group, episode or padding that it followed reached another."
         return Findings(self.findings, nothing=nothing, notes=self.notes)
+
+    def facts(self) -> dict[str, Any]:
+        return self._display().facts()
 
     def __repr__(self) -> str:
         return repr(self._display())
@@ -152,15 +181,16 @@ def _has_compiled() -> bool:
     return bool(dynamo and dynamo.counters.get("stats", {}).get("unique_graphs"))
 
 
-def watch(values: bool = False, include: Iterable[str] = ()) -> Watch:
+def watch(values: bool = False, include: Iterable[str] = (), follow: bool = False) -> Watch:
     """Use as `with watch() as w:`, then read `w.findings` or display `w`.
 
     It reports, once a line and only in your own code: [N] against [N, 1] growing to [N, N],
     a `squeeze()` that removes a batch axis of one, `std` or `var` over one element, and a stored
     tensor that is overwritten. `values=True` reads data too, to find the first NaN or infinity.
-    `include` names installed packages that count as your own.
+    `include` names installed packages that count as your own. `follow=True` follows each element
+    of the first few batches, to find where two rows, groups or episodes meet, or padding counts.
 
     It also records where each tensor came from, so that `diagnose` can lead from an error that
     was raised inside the block to the line at fault.
     """
-    return Watch(values, include)
+    return Watch(values, include, follow=follow)

@@ -1,0 +1,88 @@
+"""`follow`: call a function once, and see whose data each element of each line is."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tdtutor.checks.follow.results import judge
+from tdtutor.checks.follow.session import Following
+from tdtutor.checks.follow.sources import batch_leaves
+from tdtutor.course.teaching import with_lesson
+from tdtutor.errors import UserError
+from tdtutor.render.findings import FindingList, Findings
+from tdtutor.render.plain import count
+from tdtutor.render.view import View
+from tdtutor.trace.elements.pieces import Description, Pieces
+from tdtutor.trace.recorder import Recorder
+
+
+class Followed(View):
+    """`result` is what the function returned. `judged` is false if labels were lost on the way."""
+
+    def __init__(self, result: Any, following: Following) -> None:
+        batches = following.follower.batches
+        self.result = result
+        self.findings = FindingList(map(with_lesson, following.findings))
+        self.pieces = batches[0].pieces if batches else None
+        self.notes = following.gaps
+        if not any(batch.has_arrived for batch in batches):
+            self.notes.append(
+                "Not followed to an end: no tensor in the result came from the batch."
+            )
+        self.judged = bool(self.findings) or not self.notes
+
+    def _display(self) -> Findings:
+        nothing = "Not judged: no leak was seen, but some of the data could not be followed."
+        if self.judged and self.pieces:
+            nothing = f"Followed {_pieces_text(self.pieces)}. None reaches another."
+        return Findings(self.findings, nothing=nothing, notes=self.notes)
+
+    def __repr__(self) -> str:
+        return repr(self._display())
+
+    def html(self) -> str:
+        return f'<div class="tdtutor-elements">{self._display().html()}</div>'
+
+
+def _pieces_text(pieces: Pieces) -> str:
+    noun = pieces.noun if pieces.ends is None else pieces.episode_noun
+    padding = " and their padding" * (not pieces.real.all())
+    return count(pieces.size, noun) + padding + ", step by step" * pieces.is_causal
+
+
+def followed(function: Callable[..., Any], inputs: tuple[Any, ...], said: Description) -> Followed:
+    __tracebackhide__ = True
+    recorder = Recorder()
+    with Following(recorder, is_whole_program=False) as following:
+        if inputs:
+            following.follower.mark(batch_leaves(inputs, said), said)
+        with recorder:
+            result = function(*inputs)
+        judge(following.follower, result)
+        return Followed(result, following)
+
+
+def follow(
+    function: Callable[..., Any],
+    *inputs: Any,
+    mask: Any = None,
+    ends: Any = None,
+    groups: Any = None,
+    causal: bool = False,
+    batch_axis: int = 0,
+    time_axis: int = 1,
+) -> Followed:
+    """Call `function(*inputs)` once, and follow each element of the inputs through it.
+
+    A piece is a row, unless `groups` gives each row's group, or `ends` is true on the last step
+    of each episode or packed document. `mask` is true on real positions. With `causal=True`, no
+    step may read a later one. For time-major data, pass `batch_axis=1`.
+    """
+    __tracebackhide__ = True
+    if not callable(function):
+        raise UserError(
+            f"`follow` was given a {type(function).__name__} in place of a function. Pass the "
+            "function itself and then its inputs, as in `follow(model, observations)`."
+        )
+    return followed(
+        function, inputs, Description(mask, ends, groups, causal, batch_axis, time_axis)
+    )

@@ -1,0 +1,124 @@
+"""Lead a leak back through the trace, to the lines that set it up."""
+
+from dataclasses import dataclass
+
+from tdtutor.trace.elements.events import Kind
+from tdtutor.trace.elements.follower import Leak
+from tdtutor.trace.elements.labels import mixes_rows
+from tdtutor.trace.elements.roles import Role
+from tdtutor.trace.graph import UNSEEN, CallSite, TensorNode
+
+Roles = dict[TensorNode, Role]
+
+_MOVES = Role.REORDERS | Role.REGROUPS | Role.SCRAMBLES
+_MOST_IN_TRAIL = 3
+
+
+@dataclass(frozen=True)
+class Path:
+    """`mover` is the earlier move that put the pieces out of place, if one did."""
+
+    meeting: TensorNode
+    origin: TensorNode
+    mover: TensorNode | None
+    trail: tuple[TensorNode | CallSite, ...]
+
+
+def path_of(leak: Leak, roles: Roles) -> Path | None:
+    event = leak.event
+    if event.node is None:
+        return None
+    meeting = event.node
+    start = event.pool.node if event.pool and event.pool.node else meeting
+    before = [node for node, _ in start.ancestors() if node is start or _is_traced(node, roles)]
+    moves = _moves(start, before, roles)
+    is_about_rows = event.kind not in (
+        Kind.PADDING,
+        Kind.PADDED_ROW,
+        Kind.FUTURE,
+        Kind.TARGET,
+    ) and (event.kind is Kind.MISPLACED or bool(mixes_rows(leak.example)))
+    mover = _mover(leak, moves, before, roles, is_about_rows)
+    origin = mover or start
+    masks = _masks(leak, before, roles)
+    if is_about_rows:
+        likely: list[TensorNode | CallSite] = [*moves[:2], *_lines_before(before, 1), *moves[2:]]
+    else:
+        likely = [*masks[:1], *_lines_before(before, 1), *masks[1:], *moves[:1]]
+    if meeting.layer and event.kind in (Kind.ALONG, Kind.FUTURE):
+        likely.insert(0, meeting.layer.site)  # where its `batch_first` or `padding` was chosen
+    lines: dict[tuple[str, int], TensorNode | CallSite] = {}
+    for each in (origin, meeting, start, *likely, *before):
+        lines.setdefault((each if isinstance(each, CallSite) else each.site).place, each)
+    trail = [
+        each
+        for place, each in lines.items()
+        if place not in (origin.site.place, meeting.site.place)
+    ]
+    return Path(meeting, origin, mover, tuple(trail[:_MOST_IN_TRAIL]))
+
+
+def _mover(
+    leak: Leak, moves: list[TensorNode], before: list[TensorNode], roles: Roles, is_about_rows: bool
+) -> TensorNode | None:
+    def first(role: Role, among: list[TensorNode]) -> TensorNode | None:
+        return next((node for node in among if roles.get(node, Role(0)) & role), None)
+
+    event = leak.event
+    if event.kind is Kind.PADDED_ROW:
+        return first(Role.PICKS_PADDING, before)
+    if not is_about_rows:
+        return None
+    is_paired = event.kind in (Kind.PAIRED, Kind.MISPLACED) or event.operation.endswith("_cell")
+    if is_paired or (event.pool and event.pool.kind is Kind.PART):
+        found = first(Role.SCRAMBLES, moves) or first(Role.REORDERS, moves)
+        return found or first(Role.REGROUPS, moves)
+    return first(Role.SCRAMBLES, moves)
+
+
+def _moves(meeting: TensorNode, before: list[TensorNode], roles: Roles) -> list[TensorNode]:
+    """Nearest first, without those that both operands went through, as a minibatch's index."""
+    moves = [node for node in before if roles.get(node, Role(0)) & _MOVES]
+    sides = [{node for node, _ in parent.ancestors()} for parent in meeting.parents]
+    sides = [side for side in sides if any(roles.get(node) for node in side)]
+    if len(sides) < 2:
+        return moves
+
+    def signature(node: TensorNode) -> object:
+        indices = node.parents[1:] if node.name in ("__getitem__", "index_select") else ()
+        return indices or (node.site, node.name)
+
+    each = [{signature(node) for node in moves if node in side} for side in sides]
+    shared = set.intersection(*each)
+    return [node for node in moves if signature(node) not in shared] or moves
+
+
+def _masks(leak: Leak, before: list[TensorNode], roles: Roles) -> list[TensorNode]:
+    """The lines that made or applied a mask on the leak's way: first those nearest the meeting."""
+    earlier = set(before)
+    after = [node for node, _ in leak.end.ancestors() if node not in earlier] if leak.end else []
+    applied = [node for node in reversed(after) if Role.MASKS in roles.get(node, Role(0))]
+    found = []
+    # Scores meet first and are masked afterwards, so the mask that failed comes later.
+    for node in applied[:1] if leak.event.kind is Kind.ALL_PAIRS else ():
+        found += [each for each, _ in node.ancestors() if each is node or _is_mask(each, roles)][:8]
+    found += [
+        node for node in before if _is_mask(node, roles) or Role.MASKS in roles.get(node, Role(0))
+    ]
+    meeting = leak.event.node.site.place
+    return list(
+        {n.site.place: n for n in found if n.site.place != meeting and n.name != UNSEEN}.values()
+    )
+
+
+def _is_traced(node: TensorNode, roles: Roles) -> bool:
+    """Data, a mask or an index. The weights' own past says nothing about the pieces."""
+    return node.name != UNSEEN and (bool(roles.get(node)) or not node.dtype.startswith("float"))
+
+
+def _is_mask(node: TensorNode, roles: Roles) -> bool:
+    return Role.FLAGS in roles.get(node, Role(0))
+
+
+def _lines_before(before: list[TensorNode], count: int) -> list[TensorNode]:
+    return [node for node in before if node.site.place != before[0].site.place][:count]

@@ -1,0 +1,1 @@
+"""Whose data each element is: labels that are carried through a running program."""
