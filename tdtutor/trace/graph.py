@@ -78,6 +78,7 @@ class BuiltModule(NamedTuple):
     name: str  # of its class
     site: CallSite
     module: weakref.ref[Any]
+    has_keys: bool  # it works on TensorDicts, as an env, a transform and a loss do
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -101,6 +102,7 @@ class TensorNode:
     is_in_place: bool = False
     is_parameter: bool = False
     needs_grad: bool = False
+    is_under_vmap: bool = False
     data_source: DataSource | None = None
     state: int = FINITE  # the worst of its values, where values are read
     rows: tuple[int, ...] = ()  # the first few that are in that state
@@ -176,6 +178,7 @@ class Graph:
         self.bad_loss: TensorNode | None = None  # the first that was backpropagated
         self.bad_gradients: dict[TensorNode, bool] = {}  # whether each reached a parameter
         self.modules: dict[int, BuiltModule] = {}  # by the id of each module
+        self.latest: TensorNode | None = None
         self.workers: Any = None  # where worker processes leave their findings
         self.tensor_limit = _MOST_LOGGED
         self._module_limit = _MOST_LOGGED

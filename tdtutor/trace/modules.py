@@ -16,6 +16,7 @@ from tdtutor.trace.frames import is_user_code
 from tdtutor.trace.graph import BuiltModule, Graph
 
 _ENTRY_POINTS = frozenset(("_call_impl", "_call", "_reset", "_step"))  # transforms skip `forward`
+_KEY_WRITERS = ("TensorDictModuleBase", "Transform")
 _DEEPEST = 200
 _lock = threading.Lock()
 _wrapped: dict[str, tuple[Any, Any]] = {}  # by name: torch's method, and ours
@@ -35,7 +36,7 @@ def modules_running(user: FrameType, graph: Graph) -> tuple[BuiltModule | None, 
             module = frame.f_locals.get("self")
             if built := graph.built(module):
                 layer = layer or (built if is_below else None)
-                if is_a(module, "TensorDictModuleBase", "Transform"):
+                if is_a(module, *_KEY_WRITERS):
                     return layer, built
         frame = frame.f_back
     return layer, None
@@ -49,8 +50,10 @@ def _note_built(module: Module, frame: FrameType | None) -> None:
         frame = frame.f_back
     for graph in Graph.active() if frame else ():
         assert frame is not None
-        built = BuiltModule(type_name(module), graph.site_of(frame), weakref.ref(module))
-        graph.add_module(module, built)
+        site, has_keys = graph.site_of(frame), is_a(module, *_KEY_WRITERS, "EnvBase")
+        graph.add_module(
+            module, BuiltModule(type_name(module), site, weakref.ref(module), has_keys)
+        )
 
 
 def _note_copied(module: Module, frame: FrameType) -> None:

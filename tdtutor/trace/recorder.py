@@ -18,6 +18,7 @@ from tdtutor.trace.calls import TorchCall
 from tdtutor.trace.data_sources import data_source_in
 from tdtutor.trace.failures import attach
 from tdtutor.trace.graph import FINITE, UNSEEN, CallSite, Graph, TensorNode, Write
+from tdtutor.trace.hidden_calls import address_under_vmap, has_address, hidden_call
 from tdtutor.trace.operations import COPIES, FACTORIES, JOINS, Op, op_of
 
 Observer = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any], Any, CallSite], None]
@@ -206,6 +207,7 @@ class Recorder(TorchFunctionMode):
                 if graph.reads_values and name in nonfinite.STEEP:
                     nonfinite.watch_gradient(tensor, node, graph.bad_gradients)
         assert node is not None
+        graph.latest = node
         self.calls[node.library] += 1
         if (follower := self.follower) is not None and follower.shadows:
             follower.recorded(graph.node_of(outputs[0]), inputs, outputs[0])
@@ -250,6 +252,8 @@ class Recorder(TorchFunctionMode):
         _keep_arguments(node, call, places)
         node.callers = tuple(map(self.graph.site_of, callers_of(frame, self.files)))
         node.layer, node.key_writer = modules.modules_running(frame, self.graph)
+        if address := address_under_vmap(tensor):
+            self._by_address[address], node.is_under_vmap = node, True
         route = route_to(frame)
         node.is_direct, node.library = route.is_direct, route.library
         if node.library and not parents:
@@ -276,16 +280,14 @@ class Recorder(TorchFunctionMode):
 
     def _meet(self, tensor: Tensor, frame: FrameType) -> TensorNode:
         """A node for a tensor that no recorded call made."""
-        shape, dtype = _shape_of(tensor), _dtype_of(tensor)
-        # `nn.Parameter(data)` is no torch call, but the two share their memory.
-        is_parameter = type(tensor) is torch.nn.Parameter and has_address(tensor)
-        data = self._by_address.get(tensor.data_ptr()) if is_parameter else None
-        key = id(frame.f_code), frame.f_lasti, shape, dtype, is_parameter, data
+        name, data, kwargs = hidden_call(tensor, self.graph, self._by_address)
+        layout = _shape_of(tensor), _dtype_of(tensor), type(tensor) is torch.nn.Parameter
+        key = id(frame.f_code), frame.f_lasti, *layout, data
         node = self.graph.nodes.get(key)
         if node is None:
             node = self._blank(UNSEEN, tensor, frame)
-            if data and (data.shape, data.dtype) == (node.shape, node.dtype):
-                node.name, node.site, node.parents = "Parameter", data.site, (data,)
+            if data:
+                node.name, node.site, node.parents, node.kwargs = name, data.site, (data,), kwargs
             node = self.graph.add(key, node)
         self.graph.tensors[id(tensor)] = ref(tensor), node
         return node
@@ -324,10 +326,6 @@ def _representatives(parents: list[TensorNode]) -> list[TensorNode]:
     """One node of each layout, then others while there is room."""
     layouts = {(node.shape, node.dtype, node.state): node for node in reversed(parents)}
     return list(dict.fromkeys([parents[0], *layouts.values(), *parents]))[:_MOST_PARENTS]
-
-
-def has_address(tensor: Tensor) -> bool:
-    return nonfinite.is_plain(tensor) and _has_storage(tensor)
 
 
 def _keep_arguments(node: TensorNode, call: TorchCall, places: dict[int, int]) -> None:

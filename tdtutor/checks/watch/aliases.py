@@ -10,7 +10,7 @@ from tdtutor.checks.watch.sites import Log
 from tdtutor.diagnosis.origins.leads import where
 from tdtutor.records import Finding, SourceLine
 from tdtutor.trace.graph import CallSite, Graph, TensorNode
-from tdtutor.trace.recorder import has_address
+from tdtutor.trace.hidden_calls import has_address
 from tdtutor.trace.source import additions_to, line_of, variables_in
 
 

@@ -23,8 +23,8 @@ from tdtutor.checks.watch.outer_broadcast import (
     is_written_as_pairwise,
 )
 from tdtutor.checks.watch.sites import Event, Log
-from tdtutor.diagnosis.origins.axes import grows
 from tdtutor.render.findings import place_text
+from tdtutor.trace.axes import grows
 from tdtutor.trace.callers import route_to
 from tdtutor.trace.graph import CallSite, TensorNode
 from tdtutor.trace.operations import BROADCASTING, CASTS, COPIES, LOSSES, names

@@ -8,9 +8,9 @@ import torch
 
 from tdtutor.adapters.syntax import parent_of
 from tdtutor.checks.watch.sites import Event, as_key
-from tdtutor.diagnosis.origins.axes import grows, last_axis_birth
 from tdtutor.layout.describing import lineup_of
 from tdtutor.records import Finding
+from tdtutor.trace.axes import Axis, axis_path, grows
 from tdtutor.trace.graph import UNSEEN, CallSite, TensorNode
 from tdtutor.trace.nonfinite import is_readable
 from tdtutor.trace.source import assignments_to
@@ -92,6 +92,15 @@ def _is_matrix_product(syntax: ast.AST) -> bool:
     return isinstance(syntax, ast.MatMult) or getattr(syntax, "attr", "") in ("mm", "matmul")
 
 
+def _last_dim_maker(node: TensorNode) -> TensorNode:
+    """The call that left a tensor with the last dim that it has."""
+    for axis in axis_path(Axis(node, len(node.shape) - 1)):
+        if axis.node.is_parameter or axis.dim != len(axis.node.shape) - 1:
+            break
+        node = axis.node
+    return node
+
+
 def finding_of(growth: Growth, sequel: str = "") -> Finding:
     column, flat = list(growth.column), list(growth.flat)
     result = list(torch.broadcast_shapes(growth.column, growth.flat))
@@ -102,13 +111,13 @@ def finding_of(growth: Growth, sequel: str = "") -> Finding:
     )
     squeeze = ".squeeze(-1)" * (len(column) - len(flat))
     blanks = [torch.zeros((), dtype=dtype, device="cpu") for dtype in growth.dtypes]
-    births = [birth for birth in map(last_axis_birth, growth.sides) if birth.name != UNSEEN]
+    births = [birth for birth in map(_last_dim_maker, growth.sides) if birth.name != UNSEEN]
     return Finding(
         cause=f"{column_text[0].upper()}{column_text[1:]} meets {flat_text}, and they broadcast "
         f"to {result}. Each row is paired with every row, not only with its own.{sequel}",
         fix=f"Give both the same shape first: call `{squeeze}` on the {column} side. "
         "If you do want every pair, write both axes out: `a[:, None]` and `b[None, :]`.",
-        key=next(filter(None, map(as_key, names)), None),
+        key=as_key(names[0]) or as_key(names[1]),
         expected=str(flat),
         actual=str(result),
         picture=lineup_of(

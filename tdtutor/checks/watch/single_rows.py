@@ -7,8 +7,8 @@ import torch
 
 from tdtutor.adapters.syntax import parent_of
 from tdtutor.checks.watch.sites import Event, Log, as_key
-from tdtutor.diagnosis.origins.axes import axis_path
 from tdtutor.records import Finding
+from tdtutor.trace.axes import Axis, axis_path
 from tdtutor.trace.graph import CallSite, TensorNode
 
 _SPREADS = ("std", "var", "std_mean", "var_mean")
@@ -71,7 +71,7 @@ def _is_corrected(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
 
 def _is_one_sample(squeeze: TensorNode) -> bool:
     """True if the user added the first axis themselves, to pass one sample off as a batch."""
-    birth, _ = axis_path(squeeze.parents[0], 0)[-1]
+    birth, _ = axis_path(Axis(squeeze.parents[0], 0))[-1]
     if birth.name == "__getitem__":
         index = birth.arguments["index"]
         return (index[:1] if type(index) is tuple else (index,)) == (None,)
