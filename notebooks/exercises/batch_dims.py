@@ -10,7 +10,7 @@ HINTS = [
 ]
 
 DEBRIEF = (
-    "A prompt is one sample, so the parent has one batch axis. A reply is one sample of the child, "
+    "A prompt is one sample, so the parent has one batch dim. A reply is one sample of the child, "
     "which has two. The guess failed only when two unrelated sizes were equal, which is why "
     "tests should try both equal and distinct sizes."
 )
