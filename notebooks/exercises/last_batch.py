@@ -6,12 +6,12 @@ from tdtutor.checking import WrongAnswer, case, same
 HINTS = [
     "Two lines assume that every batch is full. Only one of them raises an error.",
     "`len(images)` is the number of rows that really arrived.",
-    "The mean of the batches' means gives a short batch the same say as a full one. "
+    "The mean of the batches' means gives a short batch the same weight as a full one. "
     "Count the hits and the rows, and divide once at the end.",
 ]
 
 DEBRIEF = (
-    "The reshape was the loud bug. The quiet one was the mean of means, which would have made "
+    "The reshape raised an error. The silent bug was the mean of means, which would have made "
     "your score depend on the batch size. Summing first and dividing once is right for any split."
 )
 
@@ -19,8 +19,8 @@ DEBRIEF = (
 def accuracy(model, loader):
     hits = rows = 0
     for images, labels in loader:
-        scores = model(images.reshape(len(images), -1))
-        hits += (scores.argmax(-1) == labels).sum().item()
+        logits = model(images.reshape(len(images), -1))
+        hits += (logits.argmax(-1) == labels).sum().item()
         rows += len(labels)
     return hits / rows
 
@@ -65,8 +65,8 @@ def hits_by_batch(model, loader):
 
 
 def mean_of_means(model, loader):
-    shares = [hits.float().mean().item() for hits in hits_by_batch(model, loader)]
-    return sum(shares) / len(shares)
+    accuracies = [hits.float().mean().item() for hits in hits_by_batch(model, loader)]
+    return sum(accuracies) / len(accuracies)
 
 
 def skip_the_short_batch(model, loader):
