@@ -4,36 +4,41 @@ from contextlib import suppress
 import torch
 from tensordict import TensorDict
 
-from tdtutor.checking import WrongAnswer, case, same, unchanged
+from tdtutor.checking import WrongAnswer, case, hints, same, unchanged
 
 HINTS = [
-    "Data and options share one set of keywords here. What becomes of a column called `lock`?",
-    "Pass the columns as a dict. `inspect.signature(table_class).parameters` lists the options.",
-    "Keep an option if its name is among the parameters, and that parameter's `kind` is not "
-    "`VAR_KEYWORD`. The name of the catch-all is in the list too, but it is no option.",
+    "What does the constructor do with a keyword that is not one of its parameters?",
+    "Ask the class that you were given which options it has, as the lesson asked `TensorDict`.",
+    "Keep the options whose names are in `inspect.signature(table_class).parameters`, and return "
+    "the names of the others, sorted.",
+]
+
+COLUMN_HINTS = [
+    "Look at the names of the columns in this case. Which of them is also a parameter?",
+    "With `**columns`, a column called `lock` is passed as the option `lock`.",
+    "Pass the columns as one dict, in the first argument.",
 ]
 
 DEBRIEF = (
     "The mix-up runs both ways: an unknown option becomes a leaf, and a column called `lock` or "
     "`device` becomes an option. A dict keeps the data apart, and the installed signature says "
     "which options exist. Show the user what you left out, since a typo dropped in silence is "
-    "one more quiet bug."
+    "one more silent bug."
 )
 
 
 def load_log(table_class, columns, options):
     rows = len(next(iter(columns.values())))
-    parameters = inspect.signature(table_class).parameters.values()
-    known = {p.name for p in parameters if p.kind is not p.VAR_KEYWORD}
+    known = inspect.signature(table_class).parameters
     kept = {name: value for name, value in options.items() if name in known}
-    return table_class(columns, batch_size=[rows], **kept), sorted(options.keys() - known)
+    return table_class(columns, batch_size=[rows], **kept), sorted(options.keys() - kept)
 
 
 SOLUTION = load_log
 
 
 class OtherRelease(TensorDict):
-    """Has `_run_checks` and `frozen`, lacks `lock`, and has another name for its catch-all."""
+    """Has `_run_checks` and `frozen`, and lacks `lock`."""
 
     def __init__(self, source=None, batch_size=None, _run_checks=True, *, frozen=False, **leaves):
         super().__init__(source, batch_size, lock=frozen, **leaves)
@@ -48,7 +53,7 @@ class LenientRelease(TensorDict):
 
 
 class OldRelease(TensorDict):
-    """Has no catch-all."""
+    """Has no `**kwargs`."""
 
     def __init__(self, source=None, batch_size=None, lock=False):
         super().__init__(source, batch_size, lock=lock)
@@ -72,16 +77,15 @@ def check(answer):
             ["devise", "hour", "lokc"],
             {"device": cpu, "is_locked": False},
         ),
-        (TensorDict, 5, plain, {"kwargs": {}, "self": 1}, ["kwargs", "self"], {}),
         (
             OtherRelease,
             4,
             plain,
-            {"_run_checks": False, "frozen": True, "lock": False, "leaves": 2},
-            ["leaves", "lock"],
+            {"_run_checks": False, "frozen": True, "lock": False},
+            ["lock"],
             {"ran_checks": False, "is_locked": True},
         ),
-        (LenientRelease, 3, plain, {"lokc": True, "ignored": 1}, ["ignored", "lokc"], {}),
+        (LenientRelease, 3, plain, {"lokc": True}, ["lokc"], {}),
         (OldRelease, 6, ["_id", "door"], {"lock": True, "x": 1}, ["x"], {"is_locked": True}),
     ]
     for table_class, rows, names, options, left_out, effects in cases:
@@ -90,7 +94,9 @@ def check(answer):
         if "hour" in columns:
             columns["hour"] = torch.randint(24, (rows, 2))
         expected = TensorDict(columns, batch_size=[rows]).clone()
-        with case(f"`{table_class.__name__}` with the options `{options}`", columns=columns):
+        label = f"`{table_class.__name__}` with the options `{options}`"
+        fitting = COLUMN_HINTS if "lock" in columns else HINTS
+        with case(label, columns=columns), hints(*fitting):
             with unchanged(columns=columns, options=options):
                 result = answer(table_class, columns, options)
             if not isinstance(result, tuple | list) or len(result) != 2:
@@ -125,15 +131,6 @@ def list_todays_options(table_class, columns, options):
     return _keeping(["device", "names", "non_blocking", "lock"], table_class, columns, options)
 
 
-def count_the_catch_all(table_class, columns, options):
-    return _keeping(inspect.signature(table_class).parameters, table_class, columns, options)
-
-
-def know_the_catch_all_by_name(table_class, columns, options):
-    known = inspect.signature(table_class).parameters.keys() - {"kwargs"}
-    return _keeping(known, table_class, columns, options)
-
-
 def columns_as_keywords(table_class, columns, options):
     table, left_out = load_log(table_class, columns, options)
     kept = {name: value for name, value in options.items() if name not in left_out}
@@ -166,16 +163,6 @@ def keep_whatever_does_not_raise(table_class, columns, options):
     return _keeping(accepted, table_class, columns, options)
 
 
-def take_the_last_for_the_catch_all(table_class, columns, options):
-    known = list(inspect.signature(table_class).parameters)[:-1]
-    return _keeping(known, table_class, columns, options)
-
-
-def list_the_catch_alls(table_class, columns, options):
-    known = inspect.signature(table_class).parameters.keys() - {"kwargs", "leaves"}
-    return _keeping(known, table_class, columns, options)
-
-
 def drop_private_columns(table_class, columns, options):
     public = {name: column for name, column in columns.items() if not name.startswith("_")}
     return load_log(table_class, public, options)
@@ -191,15 +178,11 @@ WRONG = [
     drop_every_option,
     drop_private_options,
     list_todays_options,
-    count_the_catch_all,
-    know_the_catch_all_by_name,
     columns_as_keywords,
     report_but_pass_nothing,
     delete_from_the_settings,
     guess_the_batch_size,
     keep_whatever_does_not_raise,
-    take_the_last_for_the_catch_all,
-    list_the_catch_alls,
     drop_private_columns,
     count_the_badges,
 ]
