@@ -8,33 +8,33 @@ from tdtutor.checking import case, same, unchanged
 
 HINTS = [
     'Ask two questions for each student on each step: did *this* course end (`"_final_info"`), and '
-    'did *this* student get a mark (`"_mark"`)?',
-    'When a course ends, the mark at the top level is the entry test. Look in `info["final_info"]` '
+    'did *this* student get a score (`"_mark"`)?',
+    'When a course ends, the top-level score is the entry test. Look in `info["final_info"]` '
     'instead, which has a `"_mark"` of its own. Either dict may lack `"mark"` altogether.',
     'Let `ended = "final_info" in info and info["_final_info"][student]`, and read from '
-    '`info["final_info"] if ended else info`. Add the mark only if its mask is true. Then, if '
-    "`ended`, close the course, with `None` if it has no marks.",
+    '`info["final_info"] if ended else info`. Add the score only if its mask is true. Then, if '
+    "`ended`, close the course, with `None` if it has no scores.",
 ]
 
 DEBRIEF = (
-    "One mask chose the dict to read, and another said whether the mark in it was real. The values "
+    "One mask chose the dict to read, and another said whether its score was real. The values "
     "could not have told you: a failed quiz and no quiz are both 0, and an entry test looks like "
-    "any other mark."
+    "any other score."
 )
 
 
 def course_means(infos, students):
     means = [[] for _ in range(students)]
     for student in range(students):
-        marks = []
+        scores = []
         for info in infos:
             ended = "final_info" in info and info["_final_info"][student]
             source = info["final_info"] if ended else info
             if "mark" in source and source["_mark"][student]:
-                marks.append(source["mark"][student])
+                scores.append(source["mark"][student])
             if ended:
-                means[student].append(sum(marks) / len(marks) if marks else None)
-                marks = []
+                means[student].append(sum(scores) / len(scores) if scores else None)
+                scores = []
     return means
 
 
@@ -42,7 +42,7 @@ SOLUTION = course_means
 
 
 class Student(gym.Env):
-    """Takes its courses in turn, over and over. A course has a mark or None for each step."""
+    """Takes its courses in turn, over and over. A course has a score or None for each step."""
 
     observation_space = action_space = gym.spaces.Discrete(1)
 
@@ -54,8 +54,8 @@ class Student(gym.Env):
         return 0, {"mark": 3.0}
 
     def step(self, action):
-        mark = self.left.pop(0)
-        return 0, 0.0, not self.left, False, {} if mark is None else {"mark": float(mark)}
+        score = self.left.pop(0)
+        return 0, 0.0, not self.left, False, {} if score is None else {"mark": float(score)}
 
 
 # What each case tries, its steps, each student's courses, and the right answer.
@@ -63,13 +63,13 @@ CASES = [
     ("one student, and a quiz on every step", 3, [[[1, 5, 6]]], [[4.0]]),
     ("courses that end at different times", 3, [[[2, 5]], [[1, 4, 7]]], [[3.5], [4.0]]),
     ("steps with no quiz", 3, [[[None, 4, 5]], [[None, None, 2]]], [[4.5], [2.0]]),
-    ("marks of 0", 3, [[[0, 5, 1]], [[None, 4, 0]], [[0, None, 0]]], [[2.0], [2.0], [0.0]]),
+    ("scores of 0", 3, [[[0, 5, 1]], [[None, 4, 0]], [[0, None, 0]]], [[2.0], [2.0], [0.0]]),
     ("no quiz on one student's last step", 2, [[[5, None]], [[1, 6]]], [[5.0], [3.5]]),
     ("a course with no quiz", 5, [[[None, None], [4]], [[1, 2, 6, 7]]], [[None, 4.0, None], [4.0]]),
     ("courses of one step", 3, [[[0], [3], [None]], [[6, 3]]], [[0.0, 3.0, None], [4.5]]),
     ("no finished course", 2, [[[1, 2, 3]], [[4, None, 5]]], [[], []]),
-    ("marks that repeat", 6, [[[3, 3, 1, None, 3, 7]], [[3, 2, 2]]], [[3.4], [7 / 3, 7 / 3]]),
-    ("marks with fractions", 2, [[[0.5, 1.25]], [[None, 2.5]]], [[0.875], [2.5]]),
+    ("scores that repeat", 6, [[[3, 3, 1, None, 3, 7]], [[3, 2, 2]]], [[3.4], [7 / 3, 7 / 3]]),
+    ("scores with fractions", 2, [[[0.5, 1.25]], [[None, 2.5]]], [[0.875], [2.5]]),
 ]
 
 
@@ -91,17 +91,17 @@ def check(answer):
 
 
 def means_by(read, infos, students, mean=fmean):
-    """The right bookkeeping, around a `read(info, student, ended)` that gives a mark or None."""
+    """The right bookkeeping, around a `read(info, student, ended)` that gives a score or None."""
     means = [[] for _ in range(students)]
     for student in range(students):
-        marks = []
+        scores = []
         for info in infos:
             ended = "final_info" in info and info["_final_info"][student]
-            if (mark := read(info, student, ended)) is not None:
-                marks.append(mark)
+            if (score := read(info, student, ended)) is not None:
+                scores.append(score)
             if ended:
-                means[student].append(mean(marks) if marks else None)
-                marks = []
+                means[student].append(mean(scores) if scores else None)
+                scores = []
     return means
 
 
@@ -109,7 +109,7 @@ def masked(info, student):
     return info["mark"][student] if "mark" in info and info["_mark"][student] else None
 
 
-def right_mark(info, student, ended):
+def right_score(info, student, ended):
     return masked(info["final_info"] if ended else info, student)
 
 
@@ -134,7 +134,7 @@ def ignore_the_mask(infos, students):
 
 def zero_means_absent(infos, students):
     def read(info, student, ended):
-        return right_mark(info, student, ended) or None
+        return right_score(info, student, ended) or None
 
     return means_by(read, infos, students)
 
@@ -153,26 +153,26 @@ def zero_for_no_quiz(infos, students):
 
 def know_the_entry_test_by_value(infos, students):
     def read(info, student, ended):
-        mark = right_mark(info, student, ended)
-        return None if mark == 3 and not ended else mark
+        score = right_score(info, student, ended)
+        return None if score == 3 and not ended else score
 
     return means_by(read, infos, students)
 
 
-def cast_the_marks_to_int(infos, students):
-    return means_by(right_mark, infos, students, lambda marks: fmean(map(int, marks)))
+def cast_the_scores_to_int(infos, students):
+    return means_by(right_score, infos, students, lambda scores: fmean(map(int, scores)))
 
 
-def keep_the_marks_in_a_set(infos, students):
-    return means_by(right_mark, infos, students, lambda marks: fmean(set(marks)))
+def keep_the_scores_in_a_set(infos, students):
+    return means_by(right_score, infos, students, lambda scores: fmean(set(scores)))
 
 
-def keep_the_last_four_marks(infos, students):
-    return means_by(right_mark, infos, students, lambda marks: fmean(marks[-4:]))
+def keep_the_last_four_scores(infos, students):
+    return means_by(right_score, infos, students, lambda scores: fmean(scores[-4:]))
 
 
 def round_the_means(infos, students):
-    return means_by(right_mark, infos, students, lambda marks: round(fmean(marks), 1))
+    return means_by(right_score, infos, students, lambda scores: round(fmean(scores), 1))
 
 
 WRONG = [
@@ -183,8 +183,8 @@ WRONG = [
     fall_back_to_the_top_level,
     zero_for_no_quiz,
     know_the_entry_test_by_value,
-    cast_the_marks_to_int,
-    keep_the_marks_in_a_set,
-    keep_the_last_four_marks,
+    cast_the_scores_to_int,
+    keep_the_scores_in_a_set,
+    keep_the_last_four_scores,
     round_the_means,
 ]
