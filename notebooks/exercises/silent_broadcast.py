@@ -5,18 +5,18 @@ import torch
 from tdtutor.checking import case, hints, same, unchanged
 
 HINTS = [
-    "Shapes line up from the right. Which axis of `[shops, days]` does `price` meet?",
+    "Shapes line up from the right. Which dim of `[shops, days]` lines up with `price`?",
     "`price` is `[shops]`, which is read as a row. Each shop needs its own price on every day.",
-    "`price.unsqueeze(-1)` is `[shops, 1]`, and stretches over the days.",
+    "`price.unsqueeze(-1)` is `[shops, 1]`, and broadcasts over the days.",
 ]
 
 ONE_DAY_HINTS = [
     "Write down each shape for a single day. What does `squeeze()` leave of `[shops, 1, 1]`?",
-    "Name the axis to drop, with `squeeze(-1)`.",
+    "Name the dim to drop, with `squeeze(-1)`.",
 ]
 
-SPREAD_HINTS = [
-    "Work out the spread by hand for this case. What does `std` make of a single number?",
+STD_HINTS = [
+    "Work out `std` by hand for this case. What is it for a single number?",
     "Use `cost.std(-1)` as it is. With one day that is NaN, so return `torch.zeros_like(price)` "
     "in that case.",
 ]
@@ -24,14 +24,14 @@ SPREAD_HINTS = [
 DEBRIEF = (
     "Three bugs, and each needed its own sizes to show. With as many shops as days, the prices "
     "went to the days and nothing raised. With one day, `squeeze()` made a table of shops against "
-    "shops, and `std` gave NaN. So test with a different size on each axis, and then with 1."
+    "shops, and `std` gave NaN. So test with a different size on each dim, and then with 1."
 )
 
 
 def misses(forecast, sold, price):
     cost = (forecast.squeeze(-1) - sold).abs() * price.unsqueeze(-1)
-    spread = cost.std(-1) if cost.shape[-1] > 1 else torch.zeros_like(price)
-    return cost, spread
+    std = cost.std(-1) if cost.shape[-1] > 1 else torch.zeros_like(price)
+    return cost, std
 
 
 SOLUTION = misses
@@ -43,7 +43,7 @@ def examples():
     for shops, days in [(3, 3), (2, 5), (4, 2), (1, 4), (3, 1), (1, 1)]:
         off_by = [[(3 * s + d * d) % 7 - 2.5 for d in range(days)] for s in range(shops)]
         if shops == 4:
-            off_by[-1] = [0.25] * days  # a spread of exactly 0
+            off_by[-1] = [0.25] * days  # a std of exactly 0
         yield off_by, [2.0, 1.0, 4.0, 1.75][-shops:]
 
 
@@ -54,16 +54,16 @@ def check(answer):
         forecast = (sold + torch.tensor(off_by)).unsqueeze(-1)
         price = torch.tensor(prices)
         cost = [[abs(loaves) * prices[s] for loaves in row] for s, row in enumerate(off_by)]
-        spread = [statistics.stdev(row) if days > 1 else 0.0 for row in cost]
+        std = [statistics.stdev(row) if days > 1 else 0.0 for row in cost]
         inputs = {"forecast": forecast, "sold": sold, "price": price}
         with case(f"shops = {shops}, days = {days}", **inputs), unchanged(**inputs):
             with hints(*(ONE_DAY_HINTS if days == 1 else HINTS)):
                 result = answer(forecast, sold, price)
                 is_pair = isinstance(result, tuple | list) and len(result) == 2
-                assert is_pair, "Return two tensors: `cost, spread`."
+                assert is_pair, "Return two tensors: `cost, std`."
                 same(result[0], torch.tensor(cost), "cost")
-            with hints(*SPREAD_HINTS):
-                same(result[1], torch.tensor(spread), "spread")
+            with hints(*STD_HINTS):
+                same(result[1], torch.tensor(std), "std")
 
 
 def keep_the_bare_squeeze(forecast, sold, price):
@@ -93,8 +93,8 @@ def guard_the_wrong_axis(forecast, sold, price):
 
 
 def return_a_single_zero(forecast, sold, price):
-    cost, spread = misses(forecast, sold, price)
-    return cost, spread if cost.shape[-1] > 1 else torch.tensor(0.0)
+    cost, std = misses(forecast, sold, price)
+    return cost, std if cost.shape[-1] > 1 else torch.tensor(0.0)
 
 
 def reshape_in_place(forecast, sold, price):
@@ -120,8 +120,8 @@ def sort_the_prices(forecast, sold, price):
 
 
 def put_a_constant_under_the_root(forecast, sold, price):
-    cost, spread = misses(forecast, sold, price)
-    return cost, (cost.var(-1) + 1e-6).sqrt() if cost.shape[-1] > 1 else spread
+    cost, std = misses(forecast, sold, price)
+    return cost, (cost.var(-1) + 1e-6).sqrt() if cost.shape[-1] > 1 else std
 
 
 WRONG = [
