@@ -7,7 +7,7 @@ from tdtutor.checking import WrongAnswer, case, same
 HINTS = [
     "Run `check_env(Market(np.ones((20, 2)), window=3))`. For each finding, let the table decide "
     "whether the space or the data is wrong.",
-    "The axes of `quotes` are declared in the wrong order. Both keys need `float32`, in the space "
+    "The dims of `quotes` are declared in the wrong order. Both keys need `float32`, in the space "
     "and in what `observe` returns. And what does `shares` hold after a sale?",
     "Declare `(window, prices.shape[1])` for `quotes`, and -5 to 5 for `shares`. In `observe`, "
     "call `.astype(np.float32)` on both values.",
@@ -16,8 +16,8 @@ HINTS = [
 DEBRIEF = (
     "The shape and the bounds were wrong in the space, and the dtypes on both sides. The wrapper "
     "would have raised on none of them: it would have reshaped the quotes, mixing days with "
-    "assets, and cut the fractions off the shares. Reshaping or clipping inside the env keeps the "
-    "promise too, and spoils the data just as well."
+    "assets, and cut the fractions off the shares. Reshaping or clipping inside the env fits the "
+    "space too, and spoils the data just as well."
 )
 
 
