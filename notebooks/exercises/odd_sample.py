@@ -8,8 +8,7 @@ from tdtutor.checking import case, unchanged
 HINTS = [
     "The starter makes the mistake that `stack` makes: it trusts sample 0. It also looks at one "
     "key only, and never at a dtype.",
-    "Describe each sample by one value that can be counted, such as a `frozenset` of "
-    "`(key, shape, dtype)`.",
+    "Describe each sample by one hashable value, such as a `frozenset` of `(key, shape, dtype)`.",
     "`Counter(layouts).most_common(1)[0][0]` is the normal layout. Return the index of each "
     "sample that has another.",
 ]
@@ -73,7 +72,7 @@ def check(answer):
         ("one speaker has shape [1]", 6, {}, {4: clip(speaker=torch.tensor([2]))}),
         ("one lacks a key", 6, {}, {1: clip(speaker=None)}),
         ("one has an extra key", 6, {}, {2: clip(noise=short)}),
-        ("one has a misspelt key", 6, {}, {3: clip(speaker=None, speakr=torch.tensor(2))}),
+        ("one has a misspelled key", 6, {}, {3: clip(speaker=None, speakr=torch.tensor(2))}),
         ("most are in stereo", 5, {"wave": stereo}, {1: clip(), 2: clip(wave=short)}),
         ("most have other keys", 7, other_keys, {6: clip()}),
         ("one spectrum is short", 4, other_keys, {2: clip(wave=None, spectrum=torch.randn(4, 3))}),
