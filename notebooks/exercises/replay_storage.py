@@ -14,7 +14,7 @@ HINTS = [
 
 DEBRIEF = (
     "Every row now has one layout, so it no longer matters which report comes first, or what a "
-    "row held before. And this padding is honest, since `seen` says which numbers are real."
+    "row held before. And this padding is safe, since the mask `seen` says which numbers are real."
 )
 
 
