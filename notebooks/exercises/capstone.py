@@ -5,7 +5,7 @@ from torchrl.modules import IndependentNormal, ProbabilisticActor, ValueOperator
 
 from tdtutor.checking import WrongAnswer, case, same, unchanged
 
-# A diagnosis under the check would name the line to mend, and finding it is the task.
+# A diagnosis under the check would name the line to fix, and finding it is the task.
 DIAGNOSE = False
 
 HINTS = [
@@ -13,13 +13,13 @@ HINTS = [
     "end in a single number?",
     "Print the shape of every variable in the function, or call it inside `with watch():`.",
     "`ratio` is [rows] and `advantage` is [rows, 1], so their product is [rows, rows]. "
-    "Give both the same shape before they meet.",
+    "Give both the same shape before you multiply.",
 ]
 
 DEBRIEF = (
     "Every action was credited with every row's advantage, and those average to about zero. This "
     "was lesson 7's bug. TorchRL's own `ClipPPOLoss` lines these two shapes up for you, which is a "
-    "good reason to prefer it to a loss written by hand. Now train your pipeline."
+    "good reason to prefer it to a loss written by hand."
 )
 
 
@@ -27,9 +27,9 @@ def ppo_loss(minibatch, actor, critic):
     log_prob = actor.get_dist(minibatch).log_prob(minibatch["action"])
     ratio = (log_prob - minibatch["action_log_prob"]).exp()
     advantage = minibatch["advantage"].squeeze(-1)
-    gain = torch.min(ratio * advantage, ratio.clamp(0.8, 1.2) * advantage)
+    surrogate = torch.min(ratio * advantage, ratio.clamp(0.8, 1.2) * advantage)
     error = critic(minibatch)["state_value"] - minibatch["value_target"]
-    return error.square().mean() - gain.mean()
+    return error.square().mean() - surrogate.mean()
 
 
 SOLUTION = ppo_loss
@@ -65,8 +65,8 @@ def by_hand(minibatch, actor, critic):
     for row in minibatch.clone().unbind(0):
         ratio = (actor.get_dist(row).log_prob(row["action"]) - row["action_log_prob"]).exp()
         advantage, target = row["advantage"].item(), row["value_target"].item()
-        gain = min(ratio * advantage, ratio.clamp(0.8, 1.2) * advantage)
-        losses.append((critic(row)["state_value"][0] - target) ** 2 - gain)
+        surrogate = min(ratio * advantage, ratio.clamp(0.8, 1.2) * advantage)
+        losses.append((critic(row)["state_value"][0] - target) ** 2 - surrogate)
     return sum(losses) / len(losses)
 
 
@@ -102,8 +102,8 @@ def terms(minibatch, actor, critic):
 
 
 def total(ratio, advantage, value, target):
-    gain = torch.min(ratio * advantage, ratio.clamp(0.8, 1.2) * advantage)
-    return (value - target).square().mean() - gain.mean()
+    surrogate = torch.min(ratio * advantage, ratio.clamp(0.8, 1.2) * advantage)
+    return (value - target).square().mean() - surrogate.mean()
 
 
 def squeeze_the_value_instead(*arguments):

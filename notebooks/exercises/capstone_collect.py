@@ -9,20 +9,20 @@ from torchrl.objectives.value import GAE
 
 from tdtutor.checking import WrongAnswer, case, same
 
-# A diagnosis under the check would name the line to mend, and finding it is the task.
+# A diagnosis under the check would name the line to fix, and finding it is the task.
 DIAGNOSE = False
 
 HINTS = [
-    "The first input passes and a later one does not. Set the sizes in the cell below to those "
-    "that failed, run it, and call `diagnose()`. Follow its path back from the crash.",
+    "It works for some sizes only. Put the sizes that failed in your experiment cell, "
+    "run it, and call `diagnose()`. Follow its path back from the crash.",
     "Write down the shape of `advantage` after each line, once for 3 robots and once for 1.",
-    "`squeeze()` drops every axis of size 1, the robots' or the steps' included. Name the one "
-    "axis that you mean, or leave all three in place.",
+    "`squeeze()` drops every dim of size 1, the robots' or the steps' included. Name the one "
+    "dim that you mean, or leave all three in place.",
 ]
 
 DEBRIEF = (
     "A bare `squeeze()` gives a shape that depends on the data. It did no harm with 64 robots, and "
-    "waited for the day when someone would debug with one. Lesson 7 has more on axes of size 1."
+    "waited for the day when someone would debug with one. Lesson 7 has more on dims of size 1."
 )
 
 
@@ -40,8 +40,8 @@ def collect(env, actor, critic, steps, rounds):
         with torch.no_grad():
             gae(batch)
         advantage = batch["advantage"].squeeze(-1)
-        spread, mean = torch.std_mean(advantage, dim=1, correction=0, keepdim=True)
-        batch["advantage"] = ((advantage - mean) / (spread + 1e-6)).unsqueeze(-1)
+        std, mean = torch.std_mean(advantage, dim=1, correction=0, keepdim=True)
+        batch["advantage"] = ((advantage - mean) / (std + 1e-6)).unsqueeze(-1)
         yield batch
     collector.shutdown()
 
@@ -50,7 +50,7 @@ SOLUTION = collect
 
 
 class Drifting(EnvBase):
-    """A sound env, so that this stage is judged alone. An episode lasts four steps."""
+    """A correct env, so that this stage is judged alone. An episode lasts four steps."""
 
     def __init__(self, robots):
         super().__init__(batch_size=[robots])
@@ -109,19 +109,19 @@ def check(answer):
 def by_hand(batch, push, value):
     here, after = value(batch["observation"]), value(batch["next", "observation"])
     goes_on = ~batch["next", "done"]
-    surprise = batch["next", "reward"] + 0.9 * goes_on * after - here
-    advantage = surprise.clone()
+    td_error = batch["next", "reward"] + 0.9 * goes_on * after - here
+    advantage = td_error.clone()
     for step in reversed(range(batch.shape[1] - 1)):
         advantage[:, step] += 0.9 * 0.8 * goes_on[:, step] * advantage[:, step + 1]
     return {
         "action": push(batch["observation"]),
         "action_log_prob": push(batch["observation"]).sum(-1),
         "value_target": advantage + here,
-        "advantage": standard(advantage, dim=1),
+        "advantage": normalize(advantage, dim=1),
     }
 
 
-def standard(advantage, dim, correction=0):
+def normalize(advantage, dim, correction=0):
     mean = advantage.mean(dim, keepdim=True)
     count = advantage.numel() // mean.numel()
     variance = (advantage - mean).square().sum(dim, keepdim=True) / (count - correction)
@@ -134,23 +134,23 @@ def rescaled(rescale, *arguments):
 
 
 def over_the_whole_batch(*arguments):
-    return rescaled(lambda advantage: standard(advantage, dim=(0, 1)), *arguments)
+    return rescaled(lambda advantage: normalize(advantage, dim=(0, 1)), *arguments)
 
 
 def over_the_last_axis_left(*arguments):
-    return rescaled(lambda a: standard(a.squeeze(), dim=-1).reshape(a.shape), *arguments)
+    return rescaled(lambda a: normalize(a.squeeze(), dim=-1).reshape(a.shape), *arguments)
 
 
 def with_the_default_std(*arguments):
-    return rescaled(lambda advantage: standard(advantage, dim=1, correction=1), *arguments)
+    return rescaled(lambda advantage: normalize(advantage, dim=1, correction=1), *arguments)
 
 
 def without_the_last_axis(*arguments):
-    return rescaled(lambda advantage: standard(advantage.squeeze(-1), dim=1), *arguments)
+    return rescaled(lambda advantage: normalize(advantage.squeeze(-1), dim=1), *arguments)
 
 
 def skip_a_single_robot(*arguments):
-    return rescaled(lambda a: standard(a, dim=1) if len(a) > 1 else a, *arguments)
+    return rescaled(lambda a: normalize(a, dim=1) if len(a) > 1 else a, *arguments)
 
 
 def collect_everything_first(*arguments):

@@ -7,14 +7,14 @@ from tdtutor.checking import WrongAnswer, case, same, unchanged
 HINTS = [
     "The buffer hands out `size` rows at a time. What does it take one row to be?",
     "Print `len(buffer)` after the write, and `show(buffer[0])`. Compare them with the picture.",
-    "`extend` cuts along the first axis only, so each row is one robot's whole trajectory. "
+    "`extend` cuts along the first dim only, so each row is one robot's whole trajectory. "
     "Flatten the batch before it goes in, and not after it comes out.",
 ]
 
 DEBRIEF = (
-    "The buffer held 64 trajectories, not 1280 frames, so one draw emptied it. Each round made one "
+    "The buffer held 64 trajectories, not 1280 frames, so one sample took all. Each round made one "
     "update where it should have made 16, and the reshape on the way out hid the evidence. As "
-    "in lesson 10, `extend` makes rows of the first axis only."
+    "in lesson 10, `extend` makes rows of the first dim only."
 )
 
 
