@@ -5,25 +5,25 @@ import torch
 from tdtutor.checking import case, hints, same, unchanged
 
 HINTS = [
-    "It is right for one photo, and wrong for several. Which steps let one photo reach another?",
-    "Axis 0 is the photos. Look for it in the `mean`, and remember that a `max()` with no axis "
+    "It is right for one photo, and wrong for several. Which steps mix one photo with another?",
+    "Dim 0 is the photos. Look for it in the `mean`, and remember that a `max()` with no dim "
     "runs over all of them.",
     "Take the mean over `dim=(2, 3)`, and the largest value with "
     "`amax(dim=(1, 2, 3), keepdim=True)`.",
 ]
 
 HINTS_FOR_ONE_PHOTO = [
-    "It is wrong for a single photo, so the law cannot help yet. Follow the values by hand.",
-    "Send `torch.arange(6).view(1, 1, 2, 3)` through the step that makes the planes. The first "
-    "colour's values are 0 and 3. Is that the first plane?",
-    "`reshape` cannot move an axis, and `permute(0, 3, 1, 2)` can. After that, each plane has a "
-    "mean of its own, and the three planes share one divisor.",
+    "It is wrong for a single photo, so no other row is to blame. Follow the values by hand.",
+    "Send `torch.arange(6).view(1, 1, 2, 3)` through the step that makes `planes`. The first "
+    "channel's values are 0 and 3. Is that what `planes[0, 0]` holds?",
+    "`reshape` cannot move a dim, and `permute(0, 3, 1, 2)` can. After that, each channel has a "
+    "mean of its own, and the three channels share one divisor.",
 ]
 
 DEBRIEF = (
-    "The mean and the maximum ran over the photos, so a photo changed with its company, and the "
-    "law finds both. The `reshape` scrambled each photo within its own row, in the same way alone "
-    "as in a batch. Only values that you can follow by hand show that."
+    "The mean and the maximum ran over the photos, so each photo depended on the others. "
+    "`check_batch` finds both. The `reshape` scrambled each photo within its own row, the same "
+    "alone as in a batch. Only values that you can follow by hand show that."
 )
 
 
@@ -37,7 +37,7 @@ SOLUTION = prepare
 
 
 def by_hand(photo):
-    planes = [photo[:, :, colour] for colour in range(3)]
+    planes = [photo[:, :, channel] for channel in range(3)]
     centred = [plane - statistics.mean(plane.flatten().tolist()) for plane in planes]
     return torch.stack(centred) / max(plane.abs().max() for plane in centred)
 
@@ -83,11 +83,11 @@ def keep_the_maximum_of_the_batch(photos):
     return scale(centre(photos), over=(0, 1, 2, 3))
 
 
-def centre_all_colours_together(photos):
+def centre_all_channels_together(photos):
     return scale(centre(photos, over=(1, 2, 3)))
 
 
-def scale_each_plane(photos):
+def scale_each_channel(photos):
     return scale(centre(photos), over=(2, 3)).nan_to_num()
 
 
@@ -105,8 +105,8 @@ WRONG = [
     swap_height_and_width,
     keep_the_mean_of_the_batch,
     keep_the_maximum_of_the_batch,
-    centre_all_colours_together,
-    scale_each_plane,
+    centre_all_channels_together,
+    scale_each_channel,
     forget_the_absolute_value,
     centre_in_place,
 ]
