@@ -6,7 +6,7 @@ from tdtutor.checking import case, same, unchanged
 
 HINTS = [
     "Each step has two questions. Is there a next step in this episode and this batch? "
-    "And if not, is the state that it led to worth anything?",
+    "And if not, should it bootstrap from the next value?",
     "`one_step` should drop the next value only where `terminated` is true. It is the whole "
     "target wherever the episode ends, for either reason. And `roll` brings the first step "
     "round to follow the last.",
@@ -17,8 +17,8 @@ HINTS = [
 
 DEBRIEF = (
     "The starter had the two flags in each other's places, and `roll` joined the end of the batch "
-    "to its start. The law would have shown both leaks. Only arithmetic shows the value that was "
-    "dropped at a time limit. Any target that looks ahead, however far, needs the same two flags."
+    "to its start. `check_batch` would have shown both leaks. Only arithmetic shows the missing "
+    "bootstrap at a time limit. Every n-step return, and GAE, needs the same two flags."
 )
 
 
