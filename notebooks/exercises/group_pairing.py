@@ -4,17 +4,17 @@ from tdtutor.checking import case, same, unchanged
 
 HINTS = [
     "In a rating such as 203, the hundreds are the photo and the rest is the caption. Is each "
-    "caption in its own place? Did it meet its own photo?",
-    "Three steps decide the order. Do the photos' copies lie as the captions do after `reshape`? "
+    "caption in its own place? Was it paired with its own photo?",
+    "Three steps decide the order. Are the photos repeated in the order of the captions? "
     "Is everything that the judge gets sorted alike? Does the last line undo the sort?",
     "Copy with `repeat_interleave(tries, dim=0)`, give the judge `photo_rows[order]`, and put the "
     "ratings back with `order.argsort()`.",
 ]
 
 DEBRIEF = (
-    "Three ways to part a row from its partner, and all kept the shape. One photo hides two of "
+    "Three ways to misalign two tensors, and all kept the shape. One photo hides two of "
     "them. The third hides whenever the sort only swaps rows in pairs, as it must with two rows: "
-    "such an order is its own inverse."
+    "such a permutation is its own inverse."
 )
 
 
