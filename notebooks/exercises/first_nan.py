@@ -26,9 +26,9 @@ GRADIENT_HINTS = [
 
 DEBRIEF = (
     "There were three ways to a NaN: 0 times minus infinity, a softmax over no taxis, and a mean "
-    "over no callers. Each is cured before the operation, not after it. A large negative number "
-    "in place of minus infinity is a common cure too, but it must stay below every real logit, "
-    "and it makes a caller with no taxi look evenly torn between all of them."
+    "over no callers. Each is fixed before the operation, not after it. A large negative number "
+    "in place of minus infinity is a common fix too, but it must stay below every real logit, "
+    "and it makes a caller with no taxi look like a uniform distribution."
 )
 
 
@@ -49,7 +49,7 @@ CASES = {
     "a caller has one free taxi": ([[0, 1], [2, 1], [3, 0]], [[1, 1], [0, 1], [1, 1]]),
     "a caller has no free taxi": ([[0, 1, 2]] * 3, [[1, 1, 0], [0, 0, 0], [1, 1, 1]]),
     "nobody has a free taxi": ([[0, 1, 2], [1, 0, 3]], [[0, 0, 0], [0, 0, 0]]),
-    "a free taxi's chance rounds to 0": ([[200, 199, -200, 0]], [[1, 1, 1, 0]]),
+    "a free taxi's probability rounds to 0": ([[200, 199, -200, 0]], [[1, 1, 1, 0]]),
     "a busy taxi has by far the highest logit": ([[0, 1, 500]], [[1, 1, 0]]),
     "the free taxis have very low logits": ([[-900, -901, 1], [1, 0, 2]], [[1, 1, 0], [1, 1, 0]]),
 }
@@ -105,7 +105,7 @@ def fill_with_too_mild_a_number(logits, free):
     return _mean_over_served(log_p.exp() * log_p, free)
 
 
-def take_the_log_of_the_chances(logits, free):
+def take_the_log_of_the_probs(logits, free):
     p = _log_p(logits, free).exp()
     return _mean_over_served(p * p.masked_fill(~free, 1).log(), free)
 
@@ -141,7 +141,7 @@ WRONG = [
     replace_the_nan_afterwards,
     choose_with_where_afterwards,
     fill_with_too_mild_a_number,
-    take_the_log_of_the_chances,
+    take_the_log_of_the_probs,
     mask_after_the_softmax,
     count_every_caller,
     forget_the_empty_batch,
