@@ -5,9 +5,9 @@ import torch
 from tdtutor.checking import case, same, unchanged
 
 HINTS = [
-    "Write the names of the axes beside each tensor. Which axis does `.sum(1)` remove? "
-    "Which axis of `ratio` does `advantage` meet?",
-    "A junction's action is all of its lights, and the lights are the last axis of both "
+    "Write the names of the dims beside each tensor. Which dim does `.sum(1)` remove? "
+    "Which dim of `ratio` does `advantage` line up with?",
+    "A junction's action is all of its lights, and the lights are the last dim of both "
     "`log_prob` and `entropy`. Broadcasting puts `advantage` under the junctions.",
     "`Independent(Categorical(logits=logits), 1)` sums both over the lights. "
     "Then multiply the ratio by `advantage.unsqueeze(-1)`.",
@@ -45,10 +45,10 @@ SIZES = [
 def _junction_by_junction(logits, action, old_log_prob, advantage):
     gain, entropy = torch.zeros_like(old_log_prob), torch.zeros_like(old_log_prob)
     for junction in itertools.product(*map(range, old_log_prob.shape)):
-        chances = logits[junction].softmax(-1)
-        chosen = chances[torch.arange(len(chances)), action[junction]]
+        probs = logits[junction].softmax(-1)
+        chosen = probs[torch.arange(len(probs)), action[junction]]
         gain[junction] = chosen.prod() / old_log_prob[junction].exp() * advantage[junction[:-1]]
-        entropy[junction] = -(chances * chances.log()).sum()
+        entropy[junction] = -(probs * probs.log()).sum()
     return gain, entropy
 
 
@@ -59,7 +59,7 @@ def _cases():
         "old_log_prob": torch.full((2, 2), 1 / 8).log(),
         "advantage": torch.tensor([1.0, 10.0]),
     }
-    yield "two of everything, even chances now, and an old chance of 1/8 for each action", by_hand
+    yield "two of everything, a uniform policy, and an old probability of 1/8 per action", by_hand
     for batch, junctions, lights, phases in SIZES:
         logits = torch.randn(*batch, junctions, lights, phases, requires_grad=True)
         old = torch.distributions.Categorical(logits=logits.detach() + torch.rand(logits.shape))
