@@ -3,8 +3,8 @@ import torch
 from tdtutor.checking import case, same, unchanged
 
 HINTS = [
-    "Micro-batches only save memory, so the gradient should not depend on `size`. In the cell "
-    "below, compare `losses.grad` for sizes 4 and 2.",
+    "Micro-batches only save memory, so the gradient should not depend on `size`. In your "
+    "experiment cell, compare `losses.grad` for sizes 4 and 2.",
     "One micro-batch has 10 tokens and the other has 2, yet each makes half of the gradient. "
     "How much does one token count in each?",
     "Divide every micro-batch's summed loss by the tokens of the whole batch, `lengths.sum()`, "

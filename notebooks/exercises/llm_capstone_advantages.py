@@ -7,21 +7,21 @@ from tdtutor.checking import case, same, unchanged
 HINTS = [
     "It is right for one group alone. What should each group's advantages add up to, and do they?",
     "`mean` has one number for each group, and that part is right. Print `mean.repeat(size)` "
-    "under the rewards. Does each row meet its own group's mean?",
+    "under the rewards. Does each row get its own group's mean?",
     "`repeat` gives A B A B, and the rows are A A B B. Use `repeat_interleave`, in both places.",
 ]
 
 DEBRIEF = (
-    "This was lesson 17's bug from the other side: the rows lay side by side, and the means took "
-    "turns. Worse, a row could be divided by the spread of a group whose rewards were all equal. "
+    "This was lesson 17's bug from the other side: the rows were adjacent, and the means were "
+    "tiled. Worse, a row could be divided by the standard deviation of a group of equal rewards. "
     "That made an advantage of 10,000, which drowned the rest of the batch."
 )
 
 
 def advantages(rewards, size):
     groups = rewards.view(-1, size)
-    spread, mean = torch.std_mean(groups, dim=1, keepdim=True)
-    return ((groups - mean) / (spread + 1e-4)).flatten()
+    std, mean = torch.std_mean(groups, dim=1, keepdim=True)
+    return ((groups - mean) / (std + 1e-4)).flatten()
 
 
 SOLUTION = advantages
@@ -48,14 +48,14 @@ def check(answer):
             same(answer(rewards, size), torch.tensor(wanted))
 
 
-def mend_only_the_mean(rewards, size):
-    spread, mean = torch.std_mean(rewards.view(-1, size), dim=1)
-    return (rewards - mean.repeat_interleave(size)) / (spread.repeat(size) + 1e-4)
+def fix_only_the_mean(rewards, size):
+    std, mean = torch.std_mean(rewards.view(-1, size), dim=1)
+    return (rewards - mean.repeat_interleave(size)) / (std.repeat(size) + 1e-4)
 
 
 def turn_the_view_round(rewards, size):
-    spread, mean = torch.std_mean(rewards.view(size, -1), dim=0)
-    return (rewards - mean.repeat(size)) / (spread.repeat(size) + 1e-4)
+    std, mean = torch.std_mean(rewards.view(size, -1), dim=0)
+    return (rewards - mean.repeat(size)) / (std.repeat(size) + 1e-4)
 
 
 def use_the_whole_batch(rewards, size):
@@ -67,14 +67,14 @@ def reorder_the_result(rewards, size):
 
 
 def clamp_the_large_ones(rewards, size):
-    spread, mean = torch.std_mean(rewards.view(-1, size), dim=1)
-    return ((rewards - mean.repeat(size)) / (spread.repeat(size) + 1e-4)).clamp(-3, 3)
+    std, mean = torch.std_mean(rewards.view(-1, size), dim=1)
+    return ((rewards - mean.repeat(size)) / (std.repeat(size) + 1e-4)).clamp(-3, 3)
 
 
 def drop_the_constant(rewards, size):
     groups = rewards.view(-1, size)
-    spread, mean = torch.std_mean(groups, dim=1, keepdim=True)
-    return ((groups - mean) / spread).nan_to_num().flatten()
+    std, mean = torch.std_mean(groups, dim=1, keepdim=True)
+    return ((groups - mean) / std).nan_to_num().flatten()
 
 
 def work_in_place(rewards, size):
@@ -82,7 +82,7 @@ def work_in_place(rewards, size):
 
 
 WRONG = [
-    mend_only_the_mean,
+    fix_only_the_mean,
     turn_the_view_round,
     use_the_whole_batch,
     reorder_the_result,

@@ -11,11 +11,11 @@ HINTS = [
     "Should the result change?",
     "Column `j` of `per_token` is about token `j + 1`. Print `ids[:, 1:]` above the mask that "
     "`per_token` is multiplied by. Which tokens are counted?",
-    "The mask must be cut like the tokens that it is about: `in_reply[:, 1:]`.",
+    "The mask must be shifted like the tokens that it is about: `in_reply[:, 1:]`.",
 ]
 
 DEBRIEF = (
-    "The mask was one place out, as in lesson 14's exercise. It left out each reply's first "
+    "The mask was off by one, as in lesson 14's exercise. It left out each reply's first "
     "token, which was never rewarded. Where it could, it counted a `PAD` instead, so in most rows "
     "even the number of tokens was right."
 )
@@ -25,8 +25,8 @@ def log_probs(policy, prompts, replies):
     ids = torch.cat([prompts, replies], dim=1)
     in_reply = ids != PAD
     in_reply[:, : prompts.shape[1]] = False
-    log_chances = policy(ids)[:, :-1].log_softmax(-1)
-    per_token = log_chances.gather(-1, ids[:, 1:, None]).squeeze(-1)
+    all_log_probs = policy(ids)[:, :-1].log_softmax(-1)
+    per_token = all_log_probs.gather(-1, ids[:, 1:, None]).squeeze(-1)
     return (per_token * in_reply[:, 1:]).sum(1)
 
 
@@ -54,14 +54,14 @@ def token_by_token(policy, prompt, reply):
 
 
 def same_everywhere(ids):
-    """Logits that give token 3 a log-chance of -1, END one of -2, and each other token -2.9."""
-    chances = torch.full((11,), (1 - math.exp(-1) - math.exp(-2)) / 9)
-    chances[3], chances[END] = math.exp(-1), math.exp(-2)
-    return chances.log().expand(*ids.shape, 11)
+    """Logits that give token 3 a log-prob of -1, END one of -2, and each other token -2.9."""
+    probs = torch.full((11,), (1 - math.exp(-1) - math.exp(-2)) / 9)
+    probs[3], probs[END] = math.exp(-1), math.exp(-2)
+    return probs.log().expand(*ids.shape, 11)
 
 
 def check(answer):
-    label = "a policy whose log-chances are always -1 for token 3, -2 for END (9), and else -2.9"
+    label = "a policy whose log-probs are always -1 for token 3, -2 for END (9), and else -2.9"
     for reply in ([3, END], [3, END, PAD]):
         prompts, replies = torch.tensor([[3, 8]]), torch.tensor([reply])
         with case(label, prompts=prompts, replies=replies):

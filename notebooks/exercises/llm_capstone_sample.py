@@ -5,17 +5,17 @@ from tdtutor.checking import case, same, unchanged
 END, PAD = 9, 10
 
 HINTS = [
-    "The shapes are right, so look at the values. What should one row's chances for its next "
-    "token add up to? `multinomial` does not mind if they do not.",
-    "`policy(ids)` has three axes. Write down what each one means, and see which of them the "
+    "The shapes are right, so look at the values. What should one row's next-token "
+    "probabilities sum to? `multinomial` does not mind if they do not.",
+    "`policy(ids)` has three dims. Write down what each one means, and see which of them the "
     "softmax runs along.",
-    "Axis 1 is the positions. The 11 tokens are on the last axis, so use `softmax(-1)`.",
+    "Dim 1 is the positions. The 11 tokens are on the last dim, so use `softmax(-1)`.",
 ]
 
 DEBRIEF = (
     "The softmax ran along the positions, as lesson 13's ran along the rows. `softmax(1)` is right "
-    "for logits of `[rows, tokens]`, and turns wrong when someone adds an axis. No row reached "
-    "another, so a row run alone would not have shown it, unless you also took off its padding."
+    "for logits of `[rows, tokens]`, and turns wrong when someone adds a dim. No row leaked into "
+    "another, so a row run alone would not have shown it, unless you also removed its padding."
 )
 
 
@@ -24,8 +24,8 @@ def sample(policy, prompts, limit):
     ids = prompts
     finished = torch.zeros(len(prompts), 1, dtype=torch.bool)
     for _ in range(limit):
-        chances = policy(ids).softmax(-1)
-        token = chances[:, -1].multinomial(1).masked_fill(finished, PAD)
+        probs = policy(ids).softmax(-1)
+        token = probs[:, -1].multinomial(1).masked_fill(finished, PAD)
         finished = finished | (token == END)
         ids = torch.cat([ids, token], dim=1)
     return ids[:, -limit:]
@@ -42,11 +42,11 @@ def counting_down(ids):
 
 
 def hesitating(ids):
-    """Logits for the tokens 0, 1 and 2 alone, whose chances depend on the last token."""
-    chances = torch.full((11, 11), 1e-30)
-    chances[:, :3] = torch.tensor([0.6, 0.3, 0.1])
-    chances[1, :3] = torch.tensor([0.1, 0.1, 0.8])
-    return chances.log()[ids] + ids.unsqueeze(-1)  # adding to all 11 logits changes no chance
+    """Logits for the tokens 0, 1 and 2 alone, whose probabilities depend on the last token."""
+    probs = torch.full((11, 11), 1e-30)
+    probs[:, :3] = torch.tensor([0.6, 0.3, 0.1])
+    probs[1, :3] = torch.tensor([0.1, 0.1, 0.8])
+    return probs.log()[ids] + ids.unsqueeze(-1)  # adding to all 11 logits changes no probability
 
 
 def check(answer):
@@ -73,13 +73,13 @@ def check(answer):
         assert replies.shape == (8000, 2), "`replies` should have shape [8000, 2]."
         before = torch.cat([prompts, replies[:, :1]], dim=1)
         for place in (0, 1):
-            for last, chances in {0: [0.6, 0.3, 0.1], 1: [0.1, 0.1, 0.8]}.items():
+            for last, probs in {0: [0.6, 0.3, 0.1], 1: [0.1, 0.1, 0.8]}.items():
                 drawn = replies[before[:, place] == last, place]
-                for token, chance in enumerate(chances):
-                    share = (drawn == token).float().mean()
-                    assert abs(share - chance) < 0.04, (
-                        f"After token {last}, the policy gives token {token} a chance of "
-                        f"{chance:.0%}. You drew it {share:.0%} of the time."
+                for token, prob in enumerate(probs):
+                    frequency = (drawn == token).float().mean()
+                    assert abs(frequency - prob) < 0.04, (
+                        f"After token {last}, the policy gives token {token} a probability of "
+                        f"{prob:.0%}. You drew it {frequency:.0%} of the time."
                     )
 
 
