@@ -1,13 +1,16 @@
 """The built-in course. Strict nbval runs its notebooks; these hold it to its own standard."""
 
 import re
+from collections import Counter
 
 import pytest
+import torch
 
 from tdtutor.authoring.stored import stored_problems
 from tdtutor.course import notebooks
 from tdtutor.course.manifest import builtin_folder, load_course
 from tdtutor.lesson.grading import grade, load_definition
+from tdtutor.lesson.predicting import PREDICTION_MIME
 
 COURSE = load_course(builtin_folder())
 LESSONS = [lesson for lesson in COURSE.lessons if "capstone" not in lesson.id]
@@ -65,3 +68,61 @@ def test_the_short_path_fits_an_hour_and_skips_no_prerequisite():
     assert 0 < sum(lesson.minutes for lesson in path) <= 60
     for place, lesson in enumerate(path):
         assert set(lesson.needs) <= set(COURSE.short_path[:place])
+
+
+@pytest.mark.parametrize("name", ["capstone", "llm_capstone"])
+def test_a_capstone_asks_for_a_suspect_before_each_check(name):
+    order = ""
+    for cell in notebooks.code_cells(notebook_of(COURSE.lesson(name))):
+        source = notebooks.text_of(cell["source"])
+        if "suspect" in source and notebooks.PAUSE in notebooks.tags_of(cell):
+            order += "?"
+        order += "!" * source.count(".check(")
+    assert order == "?!" * len(COURSE.lesson(name).exercises)
+
+
+def test_no_position_holds_most_of_the_right_answers():
+    predictions = [
+        output["data"][PREDICTION_MIME]
+        for lesson in COURSE.lessons
+        for cell in notebooks.code_cells(notebook_of(lesson))
+        for output in cell["outputs"]
+        if PREDICTION_MIME in output.get("data", {})
+    ]
+    positions = Counter(
+        {0: "first", len(each["options"]) - 1: "last"}.get(each["answer"], "between")
+        for each in predictions
+    )
+    assert len(positions) == 3
+    assert min(positions.values()) >= len(predictions) / 5
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message", "hint"),
+    [
+        ("late", "ran on the old state", "top of the loop"),
+        ("only h", "`h` was reset and `c` was kept", "two tensors"),
+        ("row numbers", "no new call", "no mask"),
+    ],
+)
+def test_the_hidden_state_exercise_tells_its_mistakes_apart(mistake, message, hint):
+    def listen(cell, sound, new_call, state, initial):
+        def reset(h, c, flags):
+            rows = flags if mistake == "row numbers" else flags.bool()
+            h, c = h.clone(), c.clone()
+            h[rows] = initial[0]
+            if mistake != "only h":
+                c[rows] = initial[1]
+            return h, c
+
+        outputs = []
+        for step, flags in zip(sound.unbind(1), new_call.unbind(1), strict=True):
+            state = cell(step, state if mistake == "late" else reset(*state, flags))
+            outputs.append(state[0])
+            if mistake == "late":
+                state = reset(*state, flags)
+        return torch.stack(outputs, dim=1), [part.detach() for part in state]
+
+    result = grade(load_definition(COURSE.exercise_file("recurrent_state")), listen)
+    assert message in result.outcome.text
+    assert hint in " ".join(result.hints)
