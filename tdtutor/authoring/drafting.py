@@ -10,6 +10,7 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 from tdtutor.authoring.generated import SYMPTOMS
 from tdtutor.authoring.incident import Incident
+from tdtutor.authoring.questions import question_about
 from tdtutor.authoring.refreshing import RAISES
 from tdtutor.authoring.scripts import Statement, joined
 from tdtutor.authoring.trials import Run
@@ -52,9 +53,10 @@ def drafted_notebook(incident: Incident, lesson_id: str, title: str, start_page:
     cells = [
         _prose(f"# {title}", "*10 minutes · reproduced*", story),
         new_code_cell(_set_up(incident)),
-        *_program(incident),
-        *_diagnosis(incident),
+        *_program(incident, lesson_id),
+        *_search(incident),
         *_exercise(incident, lesson_id),
+        *_diagnosis(incident),  # A finding names the line and the edit, so it comes after.
         *_comparison(incident),
         _take_away(incident),
         _prose(f"[All lessons]({start_page})"),
@@ -75,29 +77,41 @@ def _set_up(incident: Incident) -> str:
     return f"{imports}\n\nimport tdtutor\n\n\n{incident.seeder()}\n\n\n{start}"
 
 
-def _program(incident: Incident) -> Cells:
-    run = incident.trials.buggy
+def _program(incident: Incident, lesson_id: str) -> Cells:
+    run, question = incident.trials.buggy, question_about(incident.trials)
     statements = [each for each in incident.buggy.statements if not each.is_import]
-    reached = [each for each in statements if incident.is_silent or each.node.lineno <= run.line]
-    unreached = [each for each in statements[len(reached) :] if each in incident.pair.shared]
+    reached = [each for each in statements if each.node.lineno <= question.line]
+    *before, asked = reached or statements[:1]
+    after = statements[len(before) + 1 :]
+    if not incident.is_silent:
+        before += [each for each in after if each in incident.pair.shared]
     yield _prose("## The program", f"{TODO} say what the code below is meant to do.")
-    yield from (new_code_cell(_quiet(group, run)) for group in _groups([*reached[:-1], *unreached]))
+    yield from (new_code_cell(_quiet(group, run)) for group in _groups(before))
+    # The pause hides the cell itself.
+    yield _prose("Then comes this:", _block(asked.text))
+    yield new_code_cell(question.code(lesson_id))
     if incident.is_silent:
-        yield new_code_cell(_quiet(reached[-1:], run))
-        right = indent("\n".join(incident.trials.fixed.printed.splitlines()[-20:]), "    ")
-        yield _prose("Nothing raised, but that is wrong. Once repaired, it prints:", right)
+        yield from (new_code_cell(_quiet(group, run)) for group in [[asked], *_groups(after)])
+        right = _block("\n".join(incident.trials.fixed.printed.splitlines()[-20:]))
+        yield _prose("Nothing raised, but that is wrong. Once fixed, the program prints:", right)
         return
-    yield _prose("This cell fails on purpose.")
-    yield new_code_cell(joined(reached[-1:]), metadata={"tags": [RAISES]})
+    yield new_code_cell(asked.text, metadata={"tags": [RAISES]})
     for found in explain(f"{run.error}: {run.message}")[:1]:
         if found.is_quoted:
             yield _prose(f"**What the message says.** {found.means}")
 
 
+def _search(incident: Incident) -> Cells:
+    yield _prose(
+        "## Find the cause",
+        f"{TODO} give the clues that led you to it, one at a time, and stop short of the fix.",
+    )
+
+
 def _diagnosis(incident: Incident) -> Cells:
     run, old = incident.run, incident.old
-    yield _prose("## Find the cause", f"{TODO} show how you found it by hand, a clue at a time.")
-    yield _prose("**Which line would you change?**", tag=PAUSE)
+    yield _prose("**Try the exercise first. What follows gives it away.**", tag=PAUSE)
+    yield _prose("## What the tools see")
     if incident.pair.unit:
         yield _prose(f"`{run}` repeats the program, with the version of `{old}` that it is given.")
         yield new_code_cell(incident.driver())
@@ -119,14 +133,15 @@ def _exercise(incident: Incident, lesson_id: str) -> Cells:
         if incident.evidence
         else f"{TODO} the check sees only that the program runs. Give it a result to compare."
     )
-    copy = f"`{mine}` is a copy of `{incident.old}`. Repair it, and run the cell."
+    original = f"`{incident.old}`" if incident.pair.unit else "the program, as a function"
+    copy = f"`{mine}` is a copy of {original}. Fix it, and run the cell."
     yield _prose("## Exercise", f"{copy} {demand}")
     check = f'{task} = tdtutor.exercise("{lesson_id}")\n{task}.check({mine})'
     yield new_code_cell(f"{incident.version(mine, is_fixed=False)}\n\n\n{check}")
 
 
 def _comparison(incident: Incident) -> Cells:
-    yield _prose("## The fix", "**Is your repair the same as ours?**", tag=PAUSE)
+    yield _prose("## The fix")
     yield new_code_cell(incident.version(incident.new, is_fixed=True))
     driver, blocks = incident.run, []
     if incident.is_silent:
@@ -157,6 +172,10 @@ def _take_away(incident: Incident) -> NotebookNode:
 
 def _prose(*paragraphs: str, tag: str = "") -> NotebookNode:
     return new_markdown_cell("\n\n".join(paragraphs), metadata={"tags": [tag]} if tag else {})
+
+
+def _block(text: str) -> str:
+    return indent(text, "    ")
 
 
 def _groups(statements: list[Statement]) -> list[list[Statement]]:

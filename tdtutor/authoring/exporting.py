@@ -1,5 +1,6 @@
 """`tdtutor export`: the stored notebooks as pages that read offline."""
 
+import os
 import posixpath
 from html import escape
 from pathlib import Path
@@ -30,6 +31,8 @@ _SCRIPT = f"<script>{_HERE.joinpath('export.js').read_text(encoding='utf-8')}</s
 
 
 def export_course(course: Course, folder: Path, solutions: bool) -> Path:
+    if folder.exists() and not folder.is_dir():
+        raise UserError(f"{folder} is a file. Export to a new or empty folder.")
     if folder.exists() and not (folder / EXPORT_MARKER).exists() and any(folder.iterdir()):
         raise UserError(f"{folder} holds other files. Export to a new or empty folder.")
     if folder.is_relative_to(course.folder):
@@ -37,6 +40,10 @@ def export_course(course: Course, folder: Path, solutions: bool) -> Path:
     material = set(course_files(course))
     pages = {name: name.removesuffix(".ipynb") + ".html" for name in course.notebooks}
     pages[course.start] = INDEX
+    if clash := [
+        name for name, target in pages.items() if target == INDEX and name != course.start
+    ]:
+        raise UserError(f"{clash[0]} would take the start page's place, {INDEX}. Rename it.")
     files: dict[str, bytes] = {}
     for name, target in pages.items():
         body = cells_html(course, name, solutions)
@@ -56,17 +63,26 @@ def export_course(course: Course, folder: Path, solutions: bool) -> Path:
         title = lesson.title if lesson else course.title
         html = f"{navigation}{body}{contents}{navigation}{_SCRIPT}"
         files[target] = page(title, html, _STYLE).encode()
+    _replace_export(folder, files)
+    return folder / INDEX
 
-    # An earlier export's page may hold solutions that this one must not.
+
+def _replace_export(folder: Path, files: dict[str, bytes]) -> None:
+    """Only the files that the marker lists are the export's own."""
     marker = folder / EXPORT_MARKER
     earlier = marker.read_text(encoding="utf-8").splitlines() if marker.exists() else []
+    for name in files:
+        path = folder / name
+        is_ours = name in earlier or not os.path.lexists(path)
+        if not (is_ours and path.parent.resolve().is_relative_to(folder)):
+            raise UserError(f"{path} is not the export's own. Move it, or export to a new folder.")
+    # An earlier export's page may hold solutions that this one must not.
     for path in (folder / name for name in earlier if name not in files):
         if path.resolve().is_relative_to(folder):
             path.unlink(missing_ok=True)
     write_whole(marker, "\n".join(files).encode())
     for name, data in files.items():
         write_whole(folder / name, data)
-    return folder / INDEX
 
 
 def _href(target: str, origin: str) -> str:

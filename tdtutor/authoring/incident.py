@@ -18,6 +18,30 @@ def {printed_by}(version):
         {run}(version)
     return printed.getvalue().splitlines()"""
 
+# The learner sees what their version printed, even if it then fails.
+_ECHOED_BY = """\
+def {printed_by}(version):
+    printed = io.StringIO()
+    try:
+        with contextlib.redirect_stdout(printed):
+            {run}(version)
+    finally:
+        print(printed.getvalue(), end="")
+    return printed.getvalue().splitlines()
+
+
+def {same_lines}(actual, expected):
+    # The learner may print more, while they debug.
+    unread = iter(actual)
+    for line in expected:
+        if line not in unread:
+            others = [each for each in actual if each not in expected] or actual
+            nearest = difflib.get_close_matches(line, others, n=1, cutoff=0) or ["(nothing)"]
+            problem = "out of order, or too seldom" if line in actual else "wrong"
+            raise checking.WrongAnswer(
+                f"A printed line is {{problem}}.\\nyours:    {{nearest[0]}}\\nexpected: {{line}}"
+            )"""
+
 _LOSSES_OF = """\
 def {losses_of}(version):
     with unittest.mock.patch("torch.autograd.backward", wraps=torch.autograd.backward) as backward:
@@ -36,6 +60,9 @@ HINTS = [
 
 DEBRIEF = "{todo} say in a line or two why the bug was easy to miss."
 
+# A finding would give the fix away.
+DIAGNOSE = False
+
 
 {definitions}
 
@@ -43,7 +70,10 @@ DEBRIEF = "{todo} say in a line or two why the bug was easy to miss."
 def check(answer):
     for seed in {seeds}:
         {seed_all}(seed)
-        expected = {observe}(SOLUTION)
+        # What the solution prints or warns of is not the learner's output.
+        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+            with warnings.catch_warnings(action="ignore"):
+                expected = {observe}(SOLUTION)
         with checking.case(f"the program with seed {{seed}}"):
             {seed_all}(seed)
             actual = {observe}(answer)
@@ -54,10 +84,6 @@ SOLUTION = {mine}
 
 # Add each tempting wrong fix. `tdtutor author check` proves that it is refused.
 WRONG = [{old}]
-"""
-# The learner may print more, while they debug.
-_HAS_THE_LINES = """for line in expected:
-                assert line in actual, f"It should print {line!r}, but prints {actual[-5:]}."\
 """
 
 
@@ -78,6 +104,8 @@ class Incident:
                 "The scripts differ only in their imports. Move those into a function, so that "
                 "both versions fit in one notebook."
             )
+        if all(each.is_import for each in self.buggy.statements):
+            raise UserError(f"{buggy} holds only imports. Give a script that shows the failure.")
         self.is_silent = not self.trials.buggy.error
         self._results = [] if self.is_silent else self._chosen_results()
         self.run, self.seed_all = self.free_name("run"), self.free_name("seed_all")
@@ -132,13 +160,16 @@ class Incident:
         return _PRINTED_BY.format(printed_by=self.printed_by, run=self.run)
 
     def exercise_file(self) -> str:
-        modules: tuple[str, ...] = ()
+        modules = ["contextlib", "io", "warnings"]
         observe, observer, comparison = self.run, "", "checking.same(actual, expected)"
         if self.evidence == "printed lines":
-            modules, observe, observer = ("contextlib", "io"), self.printed_by, self.print_catcher()
-            comparison = _HAS_THE_LINES
+            modules.append("difflib")
+            observe, same_lines = self.printed_by, self.free_name("same_lines")
+            observer = _ECHOED_BY.format(printed_by=observe, run=self.run, same_lines=same_lines)
+            comparison = f"{same_lines}(actual, expected)"
         elif self.evidence == "losses":
-            modules, observe = ("unittest.mock",), self.free_name("losses_of")
+            modules.append("unittest.mock")
+            observe = self.free_name("losses_of")
             observer = _LOSSES_OF.format(losses_of=observe, run=self.run)
             comparison = 'checking.same(actual, expected, "losses")'
         versions = [self.version(self.mine, is_fixed=True), self.version(self.old, is_fixed=False)]

@@ -5,8 +5,12 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from tdtutor.authoring.problems import Result
-from tdtutor.course.files import write_through
+from tdtutor.course.files import check_output, write_through
 from tdtutor.render.markup import printable
+
+
+def check_junit_path(path: Path) -> None:
+    check_output(path, "--junit-xml", "a JUnit XML file", r"\s*(<\?xml[^>]*>\s*)?<testsuites?\b")
 
 
 def write_junit(path: Path, results: Sequence[Result]) -> None:

@@ -1,26 +1,28 @@
 """Run one notebook under strict nbval, then audit its exercises in the same kernel."""
 
 import contextlib
+import copy
 import io
 import json
 import os
-import re
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from queue import Empty
 from typing import Any
 from unittest.mock import patch
 
 import pytest
+from nbformat import NotebookNode
 from nbval.plugin import coalesce_streams
 
-from tdtutor.authoring.differences import changed_lines, listed, was_and_now
+from tdtutor.authoring.differences import listed, was_and_now
 from tdtutor.authoring.kernels import CELL_TIMEOUT
-from tdtutor.authoring.problems import Problem, cell_name
+from tdtutor.authoring.outputs import Output, difference
+from tdtutor.authoring.problems import NO_FACTS, Problem, cell_name
 from tdtutor.authoring.refreshing import errors_of
-from tdtutor.authoring.wording import Display, paired, read_displays
-from tdtutor.course.notebooks import Notebook, first_arguments, text_of
+from tdtutor.course.notebooks import Notebook, first_arguments
 from tdtutor.course.versions import (
     installed_versions,
     recorded_versions,
@@ -49,10 +51,14 @@ def live_problems(path: Path, notebook: Notebook, exercise_ids: tuple[str, ...])
     ):
         observer = _Observer(notebook, exercise_ids, Path(scratch))
         status = pytest.main([*_STRICT, os.path.join(".", path.name)], plugins=[observer])
-    if status != pytest.ExitCode.OK and not (observer.cell_problems or observer.reworded):
+    is_explained = observer.cell_problems or observer.reworded
+    if status != pytest.ExitCode.OK and not (
+        status == pytest.ExitCode.TESTS_FAILED and is_explained
+    ):
         return [Problem("nbval", f"nbval did not run:\n{chatter.getvalue()[-1500:]}")]
     versions = [_versions(notebook)] if observer.cell_problems else []
-    note = f"tdtutor now words {count(observer.reworded, 'display')} differently."
+    cells = count(observer.reworded, "cell")
+    note = f"In {cells}, tdtutor now words or stores its display differently, with the same facts."
     notes = [Problem("reworded", note, is_note=True)] * bool(observer.reworded)
     return [*observer.cell_problems, *versions, *observer.exercise_problems, *notes]
 
@@ -69,18 +75,19 @@ class _Observer:
         self.cell_problems: list[Problem] = []
         self.exercise_problems: list[Problem] = []
         self.reworded = 0
-        self.audit_file, self.displays_file = scratch / "audit.json", scratch / "displays.jsonl"
+        self.audit_file = scratch / "audit.json"
+        self.stored: list[Any] = []
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_call(self, item: Any) -> None:
-        self.displays_file.unlink(missing_ok=True)
-        if item.cell_num == 0:
-            _call(item.parent.kernel, "wording", f"note_displays({str(self.displays_file)!r})")
+        # nbval joins the cell's streams in place.
+        self.stored = coalesce_streams(copy.deepcopy(item.cell.outputs))
 
     def pytest_runtest_makereport(self, item: Any, call: Any) -> None:
         if call.excinfo and not call.excinfo.errisinstance(pytest.skip.Exception):
             where = cell_name(self.notebook, self.code_indices[item.cell_num])
-            if found := _explain(item, call.excinfo.value, read_displays(self.displays_file)):
+            where += f", nbval's Cell {item.cell_num}"
+            if found := _explain(item, call.excinfo.value, self.stored):
                 self.cell_problems.append(Problem(*found, where))
             else:
                 self.reworded += 1
@@ -92,7 +99,7 @@ class _Observer:
 
     def _audit(self, kernel: Any) -> Iterator[Problem]:
         arguments = f"{list(self.exercise_ids)!r}, globals(), {str(self.audit_file)!r}"
-        _call(kernel, "audit", f"write_audit({arguments})")
+        _run_audit(kernel, arguments)
         if not self.audit_file.exists():
             yield Problem("exercise-file", "The exercises hung, or the kernel died before them.")
             return
@@ -106,15 +113,16 @@ class _Observer:
         return ""
 
 
-def _call(kernel: Any, module: str, call: str) -> None:
-    """Call a function of this package in the kernel, leaving no name among the lesson's."""
-    code = f"__import__('importlib').import_module('tdtutor.authoring.{module}').{call}"
+def _run_audit(kernel: Any, arguments: str) -> None:
+    """It leaves no name among the lesson's."""
+    module = "__import__('importlib').import_module('tdtutor.authoring.audit')"
+    code = f"{module}.write_audit({arguments})"
     if kernel is not None and kernel.is_alive():
         with contextlib.suppress(Empty):
             kernel.await_reply(kernel.execute_cell_input(code, False), CELL_TIMEOUT)
 
 
-def _explain(item: Any, failure: BaseException, displays: list[Display]) -> tuple[str, str] | None:
+def _explain(item: Any, failure: BaseException, stored: list[Any]) -> tuple[str, str] | None:
     """The kind of problem and its message, or None if only tdtutor's wording has changed."""
     fresh = {"outputs": item.test_outputs or []}
     was, now = (
@@ -129,36 +137,17 @@ def _explain(item: Any, failure: BaseException, displays: list[Display]) -> tupl
         return "error-gone", f"The expected error no longer comes. It was {clip(was, 400)}"
     if was != now:
         return "error-changed", f"The error is reworded.\n{was_and_now(was, now)}"
-    if changes := list(_changes(item, displays)):
-        return "output-changed", f"Its output differs from the stored one.\n{listed(changes)}\n"
+    found = difference(stored, item.test_outputs, partial(_agree, item))
+    shown = listed([*found.changes, *found.doubts])
+    if found.changes:
+        return "output-changed", f"Its output differs from the stored one.\n{shown}\n"
+    if found.doubts:
+        return NO_FACTS, f"Its display differs from the stored one, which has no facts.\n{shown}\n"
     return None
 
 
-def _changes(item: Any, displays: list[Display]) -> Iterator[str]:
-    stored, fresh = coalesce_streams(item.cell.outputs), item.test_outputs
-    if len(stored) != len(fresh):
-        counts = f"It stored {count(len(stored), 'output')}, and now gives {len(fresh)}."
-        yield from (counts, *changed_lines(_lines(stored), _lines(fresh)))
-        return
-    for old, new in zip(stored, fresh, strict=True):
-        if item.compare_outputs([new], [old]):
-            continue
-        pairs = paired(_text(old), _text(new), displays)
-        for display, text in pairs:
-            yield from (
-                f"{what}:\n{was_and_now(*both)}" for what, *both in display.changes_from(text)
-            )
-        if not pairs:
-            unseen = "Its words are the same; its spacing, or another form such as HTML, is not."
-            yield from changed_lines(_lines([old]), _lines([new])) or [unseen]
-
-
-def _text(output: dict[str, Any]) -> str:
-    return text_of(output.get("text") or output.get("data", {}).get("text/plain", ""))
-
-
-def _lines(outputs: list[dict[str, Any]]) -> list[str]:
-    return re.sub(r"\x1b\[[\d;]*m", "", "\n".join(map(_text, outputs))).splitlines()
+def _agree(item: Any, stored: Output, fresh: Output) -> bool:
+    return item.compare_outputs([NotebookNode(fresh)], [NotebookNode(stored)])
 
 
 def _versions(notebook: Notebook) -> Problem:

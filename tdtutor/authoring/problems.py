@@ -8,6 +8,7 @@ from tdtutor.render.markup import clip
 
 # These say nothing against the lesson itself: its stored form is only behind.
 MENDED_BY_REFRESH = {"reworded", "stale-page", "spoiler", "no-pause"}
+NO_FACTS = "no-facts"
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Run a notebook and store it in its one committed form."""
 
 import json
+import os
 import re
 import sys
 import sysconfig
@@ -13,6 +14,7 @@ from nbclient.exceptions import CellExecutionError, CellTimeoutError, DeadKernel
 
 from tdtutor.authoring import kernels
 from tdtutor.authoring.generated import generated_text
+from tdtutor.authoring.isolation import folder_to_run
 from tdtutor.authoring.predictions import hide_answer
 from tdtutor.authoring.problems import cell_name
 from tdtutor.course import notebooks
@@ -24,6 +26,8 @@ from tdtutor.errors import UserError
 
 RAISES = "raises-exception"
 _LEFT_BY_RUNNING = ("collapsed", "execution", "ExecuteTime", "scrolled", "trusted")
+_SECRET_NAME = re.compile(r"SECRET|PASSWORD|(TOKEN|API_?KEY|_KEY)$", re.IGNORECASE)
+_SHORTEST_SECRET = 10  # A shorter value may be in an output by chance.
 
 
 def refresh_notebook(course: Course, name: str) -> bool:
@@ -35,8 +39,9 @@ def refresh_notebook(course: Course, name: str) -> bool:
     for cell in filter(notebooks.asks_prediction, notebook.cells):
         hide_answer(cell)
     try:
-        if notebooks.code_cells(notebook):
-            kernels.execute(notebook, path.parent)
+        with folder_to_run(course, notebook) as folder:
+            if notebooks.code_cells(notebook):
+                kernels.execute(notebook, (folder / name).parent)
     except (CellExecutionError, CellTimeoutError, DeadKernelError) as error:
         raise UserError(f"{name} was left as it was. {_stopped_at(notebook, error)}") from None
     for index, cell in enumerate(notebook.cells):
@@ -45,7 +50,12 @@ def refresh_notebook(course: Course, name: str) -> bool:
                 f"{name} was left as it was: {cell_name(notebook, index)} is tagged {RAISES}, but "
                 "raised nothing. If a library has fixed the bug, re-enact it; or remove the tag."
             )
-        _normalise(cell, course.folder)
+        _normalise(cell, folder)
+        if secret := _secret_in(cell):
+            raise UserError(
+                f"{name} was left as it was: the output of {cell_name(notebook, index)} holds the "
+                f"value of the environment variable {secret}. Show a made-up value in its place."
+            )
     kept = {key: value for key, value in stored["metadata"].items() if key != "widgets"}
     notebook.metadata = kept | {
         "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
@@ -74,6 +84,15 @@ def regenerate(course: Course, name: str) -> bool:
 
 def errors_of(cell: Cell) -> list[dict[str, Any]]:
     return [output for output in cell.get("outputs", []) if output["output_type"] == "error"]
+
+
+def _secret_in(cell: Cell) -> str:
+    shown = json.dumps(cell.get("outputs", []))
+    for name, value in os.environ.items():
+        is_secret = _SECRET_NAME.search(name) and len(value) >= _SHORTEST_SECRET
+        if is_secret and json.dumps(value)[1:-1] in shown:
+            return name
+    return ""
 
 
 def _write_generated(notebook: Notebook, course: Course, name: str) -> None:
@@ -124,6 +143,6 @@ def _portable(traceback: str, folder: Path) -> str:
         str(folder),
     }
     roots |= {"~" + root.removeprefix(str(Path.home())) for root in roots}
-    cells = re.escape(tempfile.gettempdir()) + r"[\\/]ipykernel_\d+[\\/]\d+\.py"
+    cells = re.escape(tempfile.gettempdir()) + r"(?:[\\/]\w+)*[\\/]ipykernel_\d+[\\/]\d+\.py"
     folders = "|".join(map(re.escape, sorted(roots, key=len, reverse=True)))
     return re.sub(rf"(?:{folders})[\\/]", "", re.sub(cells, "<cell>", traceback))

@@ -1,6 +1,7 @@
 """`tdtutor author new`: a small complete lesson, in a new course or an existing one."""
 
 import json
+import os
 import re
 import unicodedata
 from collections.abc import Collection, Iterator
@@ -10,6 +11,7 @@ from urllib.parse import quote
 
 from tdtutor.authoring import drafting
 from tdtutor.authoring.incident import Incident
+from tdtutor.authoring.isolation import copy_course, scratch_folder
 from tdtutor.authoring.refreshing import refresh_notebook, regenerate
 from tdtutor.authoring.unwritten import EXAMPLE_SOURCE
 from tdtutor.course.files import decode, write_through
@@ -35,30 +37,57 @@ def add_lesson(
 ) -> list[Path]:
     """The example, or a draft from a buggy script and a fixed one. Returns the files written.
 
-    If anything fails, the folder is left as it was.
+    It is built and run in a copy of the course. If anything fails, the folder is left as it was.
     """
     folder, lesson_id = folder.expanduser().resolve(), unicodedata.normalize("NFC", lesson_id)
     if not ID.fullmatch(lesson_id):
         raise UserError(f"The lesson id {lesson_id!r} {ID_RULE}. Try one like ragged_rewards.")
-    files = _new_files(folder, lesson_id, None)
-    if taken := [path for path in files if path.exists() and path.name != MANIFEST]:
+    _refuse_taken(_new_files(folder, lesson_id, None))  # before the scripts' slow trial
+    incident = Incident(*scripts) if scripts else None
+    with scratch_folder() as copy:
+        if (folder / MANIFEST).exists():
+            copy_course(load_course(folder), copy)
+        files = _new_files(folder, lesson_id, incident)
+        before, after = _built_in(copy, {p.relative_to(folder): text for p, text in files.items()})
+    _refuse_taken(files)
+    changed = {folder / name: data for name, data in after.items() if data != before[name]}
+    for path in changed:
+        if _content(path) != before[path.relative_to(folder)]:
+            raise UserError(f"{path} was saved meanwhile, so nothing was written. Run this again.")
+    with _all_or_nothing(changed):
+        for path, data in changed.items():
+            write_through(path, data)
+    return list(changed)
+
+
+def _refuse_taken(paths: Collection[Path]) -> None:
+    if taken := [path for path in paths if os.path.lexists(path) and path.name != MANIFEST]:
         raise UserError(f"{taken[0]} already exists. Move it, or pick another lesson id.")
-    if scripts:
-        files = _new_files(folder, lesson_id, Incident(*scripts))
-    with _all_or_nothing(files):
-        for path, text in files.items():
-            write_through(path, text.encode())
-        course = load_course(folder)
-        refresh_notebook(course, course.lesson(lesson_id).notebook)
-        pages = {folder / page: page for page in (course.start, *course.pages)}
-        with _all_or_nothing(pages):
-            changed = [path for path, page in pages.items() if _update_page(course, page)]
-    return list(dict.fromkeys([*files, *changed]))
+
+
+def _built_in(
+    copy: Path, files: dict[Path, str]
+) -> tuple[dict[Path, bytes | None], dict[Path, bytes]]:
+    """Add the lesson to a copy of the course. Gives the files that it may change, then and now."""
+    before = {name: _content(copy / name) for name in files}
+    for name, text in files.items():
+        write_through(copy / name, text.encode())
+    course = load_course(copy)
+    pages = (course.start, *course.pages)
+    before |= {Path(page): _content(copy / page) for page in pages if Path(page) not in files}
+    refresh_notebook(course, course.lessons[-1].notebook)
+    for page in pages:
+        _update_page(course, page)
+    return before, {name: (copy / name).read_bytes() for name in before}
+
+
+def _content(path: Path) -> bytes | None:
+    return path.read_bytes() if path.exists() else None
 
 
 @contextmanager
 def _all_or_nothing(paths: Collection[Path]) -> Iterator[None]:
-    before = {path: path.read_bytes() if path.exists() else None for path in paths}
+    before = {path: _content(path) for path in paths}
     new_folders = {parent for path in paths for parent in path.parents if not parent.exists()}
     try:
         yield
@@ -74,10 +103,10 @@ def _all_or_nothing(paths: Collection[Path]) -> Iterator[None]:
         raise
 
 
-def _update_page(course: Course, page: str) -> bool:
+def _update_page(course: Course, page: str) -> None:
     cells = read_notebook(course.folder / page)["cells"]
     shows_progress = any(list(first_arguments(cell, "overview")) for cell in cells)
-    return (refresh_notebook if shows_progress else regenerate)(course, page)
+    (refresh_notebook if shows_progress else regenerate)(course, page)
 
 
 def _new_files(folder: Path, lesson_id: str, incident: Incident | None) -> dict[Path, str]:

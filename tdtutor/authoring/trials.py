@@ -6,7 +6,6 @@ import json
 import os
 import subprocess
 import sys
-import tempfile
 import traceback
 import warnings
 from contextlib import redirect_stdout
@@ -16,6 +15,8 @@ from types import ModuleType
 from typing import Any
 from unittest.mock import patch
 
+from tdtutor.authoring.isolation import isolated
+from tdtutor.authoring.outside import SELF_CONTAINED, files_guarded, refuse_outside_use
 from tdtutor.authoring.scripts import Script, read_script
 from tdtutor.errors import UserError
 from tdtutor.render.markup import clip, printable
@@ -23,15 +24,14 @@ from tdtutor.render.markup import clip, printable
 TIME_LIMIT = 300
 LAST_VALUE = "_"  # stands for the value of a script's last line
 _LOSSES = "the losses"  # kept among the variables, under a name that none can have
-_SELF_CONTAINED = (
-    "A lesson must run on any machine: put the code in the script, and make up its data."
-)
 
 
 @dataclass(frozen=True)
 class Run:
     printed: str
     warned: bool
+    refused: str  # the first use of an outside file, such as "reads /data/a.csv"
+    printed_before: list[tuple[int, int]]  # each top-level line, and the length printed by then
     valued: list[int]  # the top-level lines whose value a notebook would display
     error: str = ""  # its type
     message: str = ""
@@ -50,12 +50,14 @@ class Trials:
 def try_scripts(buggy: Script, fixed: Script) -> Trials:
     """Refuses a pair that cannot make a lesson."""
     for script in (buggy, fixed):
-        if outside := _outside_path(script):
-            raise UserError(f"{script.path} needs an outside file, {outside}. {_SELF_CONTAINED}")
+        refuse_outside_use(script)
     first, second, again, results = _run_apart(buggy, fixed)
     for script, run in ((buggy, first), (fixed, second)):
+        if run.refused:
+            told = f"{script.path} {run.refused}, an outside file. It was stopped."
+            raise UserError(printable(f"{told} {SELF_CONTAINED}"))
         if run.is_outside:
-            raise UserError(f"{script.path} needs an outside file: {_told(run)}. {_SELF_CONTAINED}")
+            raise UserError(f"{script.path} needs an outside file: {_told(run)}. {SELF_CONTAINED}")
         if any(each.is_import and each.node.lineno == run.line for each in script.statements):
             raise UserError(
                 f"{script.path} fails on an import: {_told(run)}. Install what it needs or, if "
@@ -85,26 +87,9 @@ def _told(run: Run) -> str:
     return printable(clip(f"{run.error}: {run.message}", 300)).rstrip(".")
 
 
-def _outside_path(script: Script) -> str:
-    """A relative path fails by itself in the empty folder. An absolute one would not."""
-    for node in ast.walk(ast.parse(script.source)):
-        if isinstance(node, ast.Name) and node.id == "__file__":
-            return "through __file__"
-        if isinstance(node, ast.Constant) and isinstance(node.value, str):
-            path = os.path.expanduser(node.value) if node.value.startswith("~/") else node.value
-            if (
-                os.path.isabs(path)
-                and path.strip("/\\.")
-                and path != os.devnull
-                and os.path.exists(path)
-            ):
-                return node.value
-    return ""
-
-
 def _run_apart(buggy: Script, fixed: Script) -> tuple[Run, Run, Run, list[str]]:
-    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as empty:
-        report = Path(folder, "runs.jsonl")
+    with isolated() as empty:
+        report = empty.parent / "runs.jsonl"
         report.touch()
         paths = [str(script.path.resolve()) for script in (buggy, fixed)]
         ending = "crashed Python, or ended its process"
@@ -131,7 +116,7 @@ def _run_apart(buggy: Script, fixed: Script) -> tuple[Run, Run, Run, list[str]]:
     return Run(**lines[0]), Run(**lines[1]), Run(**lines[2]), lines[3]
 
 
-def _run(script: Script) -> tuple[Run, dict[str, Any]]:
+def _run(script: Script, root: Path) -> tuple[Run, dict[str, Any]]:
     import torch
 
     from tdtutor.checks.seeding import seeded
@@ -144,9 +129,13 @@ def _run(script: Script) -> tuple[Run, dict[str, Any]]:
             keeping = ast.Assign([ast.Name(kept[node.lineno], ast.Store())], node.value)
             body[at] = ast.fix_missing_locations(ast.copy_location(keeping, node))
     module = sys.modules["__main__"] = ModuleType("__main__")
+    starts: list[tuple[int, int]] = []
+    vars(module)["__reached"] = lambda line: starts.append((line, printed.tell()))
+    body = [each for node in body for each in _announced(node)]
     failure: dict[str, Any] = {}
     with (
         seeded(),
+        files_guarded(root) as guard,
         patch("torch.autograd.backward", wraps=torch.autograd.backward) as backward,
         redirect_stdout(io.StringIO()) as printed,
         warnings.catch_warnings(record=True, action="always") as warned,
@@ -168,7 +157,14 @@ def _run(script: Script) -> tuple[Run, dict[str, Any]]:
     is_plain = losses and all(isinstance(loss, torch.Tensor) for loss in losses)
     variables = vars(module) | {_LOSSES: losses if is_plain else None}
     valued = [line for line, name in kept.items() if variables.get(name) is not None]
-    return Run(printed.getvalue(), bool(warned), valued, **failure), variables
+    refused = next(iter(guard.refused), "")
+    return Run(printed.getvalue(), bool(warned), refused, starts, valued, **failure), variables
+
+
+def _announced(node: ast.stmt) -> list[ast.stmt]:
+    if isinstance(node, ast.Import | ast.ImportFrom):  # Nothing may precede `from __future__`.
+        return [node]
+    return [ast.parse(f"__reached({node.lineno})").body[0], node]
 
 
 def _is_result(name: str, first: Any, second: Any) -> bool:
@@ -190,7 +186,7 @@ def _main(report: str, *paths: str) -> None:
     variables = []
     with open(report, "w", encoding="utf-8") as file:
         for script in (buggy, fixed, fixed):
-            run, names = _run(script)
+            run, names = _run(script, Path(report).parent)
             variables.append(names)
             print(json.dumps(asdict(run)), file=file, flush=True)
         _, first, second = variables

@@ -14,6 +14,10 @@ EXAMPLE_SOURCE = "An example. Put the link to your incident here."
 EXAMPLE_STORY = "This is a small complete lesson."
 
 
+def is_draft(notebook: Notebook) -> bool:
+    return any(TODO in text_of(cell["source"]) for cell in notebook["cells"])
+
+
 def unwritten_places(course: Course, lesson: Lesson, notebook: Notebook) -> Iterator[Problem]:
     texts = {f"{MANIFEST}, `source`": lesson.source}
     for index, cell in enumerate(notebook["cells"]):

@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import chdir
 from pathlib import Path
 
+from tdtutor.authoring.isolation import folder_to_run, scratch_folder
 from tdtutor.authoring.live import live_problems
 from tdtutor.authoring.problems import Problem, Result, cell_name
 from tdtutor.authoring.stored import format_problem, stored_problems
@@ -42,7 +44,8 @@ def _drill_result(course: Course) -> Result:
     from tdtutor.lesson.drills.proving import prove  # It loads torch.
 
     started = time.monotonic()
-    problems = tuple(Problem("drill", message, file) for file, message in prove(course))
+    with scratch_folder() as empty, chdir(empty):  # A program may save a checkpoint.
+        problems = tuple(Problem("drill", message, file) for file, message in prove(course))
     return Result("drills", "drills", problems, time.monotonic() - started)
 
 
@@ -69,6 +72,8 @@ def _notebook_problems(course: Course, name: str) -> Iterator[Problem]:
                 message = f"{MANIFEST} does not list the exercise {asked!r} for this lesson."
                 yield Problem("manifest", message, cell_name(notebook, index))
     if code_cells(notebook):
-        yield from live_problems(path, notebook, exercises)
+        with folder_to_run(course, notebook) as folder:
+            found = live_problems(folder / name, notebook, exercises)
+        yield from found
     elif lesson:
         yield Problem("manifest", "It has no code cell, so its exercise is never checked.")

@@ -1,6 +1,7 @@
 """Write and validate a course."""
 
 from argparse import ArgumentParser, Namespace
+from contextlib import chdir
 from pathlib import Path
 
 from tdtutor.course.manifest import load_course
@@ -49,6 +50,7 @@ def _new(args: Namespace) -> int:
 
 
 def _refresh(args: Namespace) -> int:
+    from tdtutor.authoring.isolation import scratch_folder
     from tdtutor.authoring.refreshing import refresh_notebook
     from tdtutor.lesson.drills.catalogue import programs
 
@@ -61,22 +63,27 @@ def _refresh(args: Namespace) -> int:
     from tdtutor.lesson.drills.proving import refresh
 
     print("Planting the drills", flush=True)
-    if problems := [f"{file}: {message}" for file, message in refresh(course)]:
+    with scratch_folder() as empty, chdir(empty):  # A program may save a checkpoint.
+        problems = [f"{file}: {message}" for file, message in refresh(course)]
+    if problems:
         raise UserError(printable("\n".join(problems)))
     return 0
 
 
 def _check(args: Namespace) -> int:
-    from tdtutor.authoring.junit import write_junit
-    from tdtutor.authoring.problems import MENDED_BY_REFRESH
+    from tdtutor.authoring.junit import check_junit_path, write_junit
+    from tdtutor.authoring.problems import MENDED_BY_REFRESH, NO_FACTS
     from tdtutor.authoring.validation import check_course
 
+    junit = args.junit_xml and args.junit_xml.expanduser()
+    if junit:
+        check_junit_path(junit)
     results = []
     for result in check_course(args.folder, args.lesson):
         results.append(result)
         print(printable(result.text()), flush=True)
-    if args.junit_xml:
-        write_junit(args.junit_xml, results)
+    if junit:
+        write_junit(junit, results)
     failed = sum(bool(result.problems) for result in results)
     print(f"{len(results) - failed} passed, {failed} failed")
     # A note of another kind, such as a placeholder, does not make the advice untrue.
@@ -84,4 +91,10 @@ def _check(args: Namespace) -> int:
     failures = {each.kind for result in results for each in result.problems}
     if kinds & MENDED_BY_REFRESH and failures <= MENDED_BY_REFRESH:
         print("No result has changed: `tdtutor author refresh` is all that is needed.")
+    if NO_FACTS in failures:
+        print(
+            f"An earlier tdtutor stored the outputs marked [{NO_FACTS}], so a new wording cannot "
+            "be told from a new result. Read those differences. If they are only wording, run "
+            "`tdtutor author refresh` once."
+        )
     return int(failed > 0)

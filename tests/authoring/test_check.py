@@ -2,17 +2,20 @@
 
 import json
 import re
+from contextlib import chdir
 from xml.etree import ElementTree
 
 import pytest
+from nbformat.v4 import new_output
 from support.editing import cell_with, editing, rewrite_cell, rewrite_file
 
-from tdtutor.authoring import kernels, validation
+from tdtutor.authoring import kernels, scaffold, validation
 from tdtutor.authoring.differences import was_and_now
 from tdtutor.authoring.junit import write_junit
 from tdtutor.authoring.predictions import COVER
 from tdtutor.authoring.problems import Problem, Result
 from tdtutor.lesson.widgets import WIDGET_VIEW
+from tdtutor.render.facts import FACTS_MIME
 
 LESSON = "01_first.ipynb"
 ONLY_A_REFRESH = "`tdtutor author refresh` is all that is needed"
@@ -145,7 +148,7 @@ def test_a_reworded_error_and_a_change_in_a_toggles_last_state(check, course, mo
     said = check("--lesson", "first")
     assert kinds(said) == {"error-changed", "output-changed", "versions"}
     assert "was: RuntimeError: an older wording" in said
-    assert "fixed at rows=7:\n        was: ok: [1.0, 1.0, 1.0]" in said
+    assert "`fixed` at rows=7:\n        was: {'status': 'ok', 'text': '[1.0, 1.0, 1.0]" in said
     assert ONLY_A_REFRESH not in said
 
 
@@ -158,7 +161,48 @@ def test_tdtutors_own_wording_is_not_held_against_a_course(cli, course):
                 "(Cause|diagnose): ", r"\1: Once, ", "".join(data["text/plain"])
             )
     status, said = cli("author", "check", course, "--lesson", "first")
-    assert (status, "3 displays" in said, ONLY_A_REFRESH in said) == (0, True, True), said
+    assert (status, "In 3 cells" in said, ONLY_A_REFRESH in said) == (0, True, True), said
+
+
+def test_a_course_stored_without_facts_is_not_given_the_benefit_of_the_doubt(check, course):
+    with editing(course / LESSON) as notebook:
+        for output in (each for cell in notebook["cells"] for each in cell.get("outputs", [])):
+            output.get("data", {}).pop(FACTS_MIME, None)
+        cell_with(notebook, "task.check")["outputs"][-1]["data"]["text/plain"] = "An older text"
+    said = check("--lesson", "first")
+    assert kinds(said) == {"no-facts", "versions"} and said.count("nbval's Cell") == 1
+    assert "`tdtutor author refresh` once" in said and ONLY_A_REFRESH not in said
+
+
+def test_junit_replaces_only_its_own_kind_of_file(cli, course, no_kernel, tmp_path):
+    for name, text in [("train.py", "print(1)"), ("pom.xml", '<?xml version="1.0"?><project/>')]:
+        (tmp_path / name).write_text(text)
+        status, said = cli("author", "check", course, "--junit-xml", tmp_path / name)
+        assert (status, "passed" in said, (tmp_path / name).read_text()) == (2, False, text)
+    for _ in range(2):
+        assert cli("author", "check", course, "--junit-xml", tmp_path / "junit.xml")[0] == 0
+
+
+def test_refresh_stores_no_secret_of_the_environment(cli, course, monkeypatch):
+    def execute(notebook, _):
+        notebook.cells[1].outputs = [new_output("stream", text="{'token': 'mock-0123456789'}")]
+
+    monkeypatch.setattr(kernels, "execute", execute)
+    monkeypatch.setenv("HUB_TOKEN", "mock-0123456789")
+    status, said = cli("author", "refresh", course, "--lesson", "first")
+    assert (status, "HUB_TOKEN" in said) == (2, True)
+    assert "mock-01" not in said + (course / LESSON).read_text(encoding="utf-8")
+
+
+def test_new_keeps_a_save_made_while_it_ran(cli, course, monkeypatch):
+    def run_and_save(*_):
+        rewrite_file(course / "course.toml", "minutes = 10", "minutes = 25")
+
+    monkeypatch.setattr(scaffold, "refresh_notebook", run_and_save)
+    monkeypatch.setattr(scaffold, "_update_page", lambda *_: None)
+    status, said = cli("author", "new", course, "second")
+    assert (status, "saved meanwhile" in said, list(course.glob("02*"))) == (2, True, [])
+    assert "minutes = 25" in (course / "course.toml").read_text(encoding="utf-8")
 
 
 def test_a_long_message_is_shown_where_it_changed():
@@ -221,16 +265,21 @@ def test_the_placeholder_source_fails_once_the_story_is_the_authors(cli, check, 
 
 def test_drills_are_proved_unless_one_lesson_is_asked_for(cli, check, course, no_kernel):
     (course / "drills").mkdir()
-    (course / "drills" / "unfit.py").write_text("print(1)\n")
-    assert kinds(check()) == {"drill"}
+    (course / "drills" / "unfit.py").write_text("open('best.pt', 'w').close()\n")
+    with chdir(course):
+        assert kinds(check()) == {"drill"}
+    assert not (course / "best.pt").exists()
     assert cli("author", "check", course, "--lesson", "first")[0] == 0
 
 
-def test_a_starter_that_passes(cli, check, course):
-    rewrite_cell(course / LESSON, "table.sum(0) / 4", "table.mean(0)")
+@pytest.mark.parametrize(
+    ("code", "kind"), [("table.mean(0)", "starter-passes"), ("tabel.sum(0)", "starter-broken")]
+)
+def test_a_refresh_does_not_excuse_a_bad_starter(cli, check, course, code, kind):
+    rewrite_cell(course / LESSON, "table.sum(0) / 4", code)
     assert cli("author", "refresh", course, "--lesson", "first")[0] == 0
     said = check("--lesson", "first")
-    assert kinds(said) == {"starter-passes"}
+    assert kinds(said) == {kind}
     assert "cell 12 (def centre(table):)" in said
 
 

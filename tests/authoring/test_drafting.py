@@ -1,15 +1,22 @@
 """`tdtutor author new --buggy --fixed`."""
 
 import json
+import os
 import re
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
+from support.editing import cell_with, rewrite_cell
 
-from tdtutor.authoring import trials
+from tdtutor.authoring import kernels, trials, validation
 from tdtutor.authoring.drafting import drafted_notebook
 from tdtutor.authoring.incident import Incident
+from tdtutor.authoring.questions import question_about
+from tdtutor.course.notebooks import asks_prediction
 from tdtutor.lesson.grading import grade, load_definition
+from tdtutor.lesson.predicting import PREDICTION_MIME
 
 RAISING = """\
 import torch
@@ -87,6 +94,7 @@ def in_this_process(monkeypatch):
     def run(command, cwd, **_):
         with monkeypatch.context() as patch:
             patch.chdir(cwd)
+            patch.setattr(tempfile, "tempdir", None)
             patch.setattr(sys, "argv", ["script"])
             patch.setitem(sys.modules, "__main__", sys.modules["__main__"])
             trials._main(*command[3:])
@@ -105,6 +113,13 @@ def test_a_draft_needs_only_its_story(cli, scripts, tmp_path):
     ]
     assert errors == ["shape '[4, 3]' is invalid for input of size 15"]
     assert "fixed, against buggy" in notebook and "# One number for each row." in notebook
+    [question] = [cell for cell in cells if asks_prediction(cell)]
+    asked = question["outputs"][0]["data"][PREDICTION_MIME]
+    assert asked["options"][asked["answer"]] == "It raises an error"
+    assert cells[cells.index(question) + 1]["metadata"]["tags"] == ["raises-exception"]
+    exercise = cells.index(cell_with({"cells": cells}, "task.check"))
+    assert not re.search("Fix:|diagnose:|fixed_row", json.dumps(cells[: exercise + 1]))
+    assert cells[exercise + 1]["metadata"]["tags"] == ["pause"]
 
     # Write all but one of the marked places.
     for path in (course / "01_totals.ipynb", course / "exercises" / "totals.py"):
@@ -154,6 +169,15 @@ def test_the_check_takes_any_repair_and_no_silencer(
         ("1 / 0", f"open({__file__!r})", "fixed.py needs an outside file"),
         ("1 / 0", "open('out.txt', 'w').close()", "write out.txt"),
         ("1 / 0", "import uuid; print(uuid.uuid4())", "different on each run"),
+        ("1 / 0", "import os\nx = os.environ.get('TOKEN')", "reads the environment: line 2"),
+        ("1 / 0", "from os import getenv as g\nx = g('TOKEN')", "reads the environment"),
+        ("1 / 0", "from pathlib import Path\nx = Path.home() / 'a'", "outside file: line 2"),
+        ("1 / 0", "if False: open('~/private.csv')", "outside file: line 1"),
+        ("1 / 0", "if False: open('../private.csv')", "outside file: line 1"),
+        ("1 / 0", "import shutil\nif False: shutil.rmtree('figures')", "deletes or moves"),
+        ("1 / 0", "from pathlib import Path\nPath('a').unlink(True)", "deletes or moves"),
+        ("1 / 0", "import subprocess\nsubprocess.run(['true'])", "starts another program"),
+        ("import os", "print(1)", "holds only imports"),
         ("raise SystemExit(1)", "x = 1", "exits"),
         ("def (", "x = 1", "not a Python script"),
         ("# nothing", "x = 1", "is empty"),
@@ -178,3 +202,87 @@ def test_a_draft_that_does_not_run_as_a_notebook_is_taken_back(
     folder = tmp_path / "new" / "course"
     status, said = cli("author", "new", folder, "x", "--buggy", buggy, "--fixed", fixed)
     assert (status, "AssertionError" in said, folder.parent.exists()) == (2, True, False)
+
+
+@pytest.mark.parametrize(
+    ("use", "said"),
+    [
+        ("x = open(path).read()", "reads"),
+        ("open(path, 'w').close()", "writes"),
+        ("torch.save(torch.ones(1), path)", "writes"),
+        ("numpy.savetxt(path, [1])", "writes"),
+        ("x = os.listdir(os.path.dirname(path))", "reads"),
+        ("try: open(path, 'a')\nexcept OSError: pass", "writes"),
+    ],
+)
+def test_a_file_behind_a_computed_path_is_left_alone(
+    cli, scripts, in_this_process, tmp_path, use, said
+):
+    private = tmp_path / "private.csv"
+    private.write_text("precious")
+    start = f"import os, numpy, torch\npath = os.path.join(*{private.parts})\n{use}\n"
+    buggy, fixed = scripts(start + "1 / 0", start + "1 / 1")
+    status, told = cli("author", "new", tmp_path / "c", "x", "--buggy", buggy, "--fixed", fixed)
+    assert (status, f"buggy.py {said} {tmp_path}" in told) == (2, True), told
+    assert private.read_text() == "precious"
+
+
+def test_a_script_may_set_variables_and_use_a_temporary_folder(scripts, in_this_process):
+    start = """\
+import os, tempfile, torch
+os.environ["TOKENIZERS_PARALLELISM"] = "false"
+os.environ.setdefault("A", "1")
+with tempfile.TemporaryDirectory() as folder:
+    torch.save(torch.ones(2), f"{folder}/tmp")
+    x = torch.load(f"{folder}/tmp")
+"""
+    assert Incident(*scripts(start + "x[2]", start + "x[1]")).trials.buggy.error == "IndexError"
+
+
+def test_a_draft_runs_in_a_copy_and_without_the_environment(cli, course, monkeypatch):
+    runs = []
+
+    def run(folder):
+        runs.append((folder.resolve() == course, "HUB_NAME" in os.environ, Path.home() == home))
+        assert (folder / "exercises" / "first.py").is_file()
+        return []
+
+    home = Path.home()
+    monkeypatch.setenv("HUB_NAME", "ours")
+    monkeypatch.setattr(kernels, "execute", lambda _, folder: run(folder))
+    monkeypatch.setattr(validation, "live_problems", lambda path, *_: run(path.parent))
+    for story in ("A job", "TODO(author): A job"):
+        rewrite_cell(course / "01_first.ipynb", "A job", story)
+        for action in ("refresh", "check"):
+            cli("author", action, course, "--lesson", "first")
+    assert runs == [(True, True, True)] * 2 + [(False, False, False)] * 2
+
+
+PRINTING = """\
+def total(rows):
+    print("rows", len(rows))
+    return sum(rows[1:])
+
+
+print("start")
+print("total", total([1, 2, 3]))
+for step in range(9):
+    print("step", step)
+"""
+
+
+@pytest.mark.parametrize("bug", ["rows[1:]", "rows[9]"])
+def test_a_failed_check_shows_only_the_learners_output(scripts, in_this_process, tmp_path, bug):
+    incident = Incident(*scripts(*(PRINTING.replace("rows[1:]", each) for each in (bug, "rows"))))
+    (tmp_path / "exercise.py").write_text(incident.exercise_file(), encoding="utf-8")
+    definition = load_definition(tmp_path / "exercise.py")
+    assert grade(definition, lambda rows: print("mine") or 1 / 0).outcome.printed == "start\nmine"
+    wrong = grade(definition, lambda rows: print("rows 3") or 7).outcome
+    assert wrong.text.endswith("yours:    total 7\nexpected: total 6")
+
+
+def test_a_silent_bugs_question_is_about_the_first_wrong_line(scripts, in_this_process):
+    incident = Incident(*scripts(PRINTING, PRINTING.replace("rows[1:]", "rows")))
+    question = question_about(incident.trials)
+    assert (question.line, question.answer) == (7, "It prints `total 5`")
+    assert "It prints `total 6`" in question.distractors

@@ -3,6 +3,7 @@ from urllib.parse import unquote, urlsplit
 import nbformat
 import pytest
 from bs4 import BeautifulSoup
+from support.editing import rewrite_cell
 from support.lab import open_browser
 
 from tdtutor.course.manifest import builtin_folder, load_course
@@ -46,6 +47,16 @@ def test_it_overwrites_nobodys_files(cli, course, tmp_path):
     (tmp_path / "index.html").write_text("mine")
     assert "holds other files" in cli("export", tmp_path, "--course", course)[1]
     assert (tmp_path / "index.html").read_text() == "mine"
+    assert "is a file" in cli("export", tmp_path / "index.html", "--course", course)[1]
+
+    # A file of the user's, put into an earlier export, under a name that the next one needs.
+    site = tmp_path / "site"
+    assert cli("export", site, "--course", course)[0] == 0
+    for folder in (site, course):
+        (folder / "notes.txt").write_text(folder.name, encoding="utf-8")
+    rewrite_cell(course / "01_first.ipynb", "[All lessons]", "[Notes](notes.txt) [All lessons]")
+    assert "not the export's own" in cli("export", site, "--course", course)[1]
+    assert (site / "notes.txt").read_text() == "site"
 
 
 @pytest.fixture
