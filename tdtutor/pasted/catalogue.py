@@ -10,7 +10,7 @@ from typing import Any
 from tdtutor.pasted.cleaning import phrase_pattern, squashed_pattern
 
 _FOLDER = Path(__file__).parent
-_LIBRARIES = ("torchrl", "gymnasium", "tensordict", "torch")
+_LIBRARIES = ("transformers", "torchrl", "gymnasium", "tensordict", "torch", "symptoms")
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,9 +19,12 @@ class Place:
 
     frames: re.Pattern[str] | None
     depth: int
+    last: re.Pattern[str] | None
+    states: re.Pattern[str] | None
     words: re.Pattern[str] | None
     always: bool
     family: str
+    inside: str
     cause: str
 
 
@@ -31,10 +34,12 @@ class Message:
     library: str
     says: tuple[str, ...]  # the wordings that the tests raise
     also: tuple[str, ...]  # those of other versions, devices and types
-    patterns: tuple[re.Pattern[str], ...]
+    asserts: tuple[str, ...]  # what a GPU kernel prints when its check fails
+    patterns: tuple[re.Pattern[str], ...]  # of all those wordings
+    assert_patterns: tuple[re.Pattern[str], ...]
     example: str
     means: str
-    causes: dict[str, str]  # by the family of rules that teaches each
+    causes: dict[str, list[str]]  # by the family of rules that teaches each
     check: str
     places: tuple[Place, ...]
     needs_place: bool  # too common a message to mean anything elsewhere
@@ -42,11 +47,15 @@ class Message:
 
 
 @cache
+def places() -> dict[str, Place]:
+    return {name: _place(fields) for name, fields in _read(_FOLDER / "places.toml").items()}
+
+
+@cache
 def messages() -> tuple[Message, ...]:
     """Within one traceback, the first that fits wins: the libraries above torch say more."""
-    places = {name: _place(fields) for name, fields in _read(_FOLDER / "places.toml").items()}
     found = [
-        _message(name, path.stem.partition("_")[0], fields, places)
+        _message(name, path.stem.partition("_")[0], fields)
         for path in sorted(_FOLDER.glob("messages/*.toml"))
         for name, fields in _read(path).items()
     ]
@@ -58,26 +67,41 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _place(fields: dict[str, Any]) -> Place:
-    frames, words = (
-        squashed_pattern(*fields[name]) if name in fields else None for name in ("frames", "words")
+    def pattern(name: str) -> re.Pattern[str] | None:
+        return squashed_pattern(*fields[name]) if name in fields else None
+
+    return Place(
+        frames=pattern("frames"),
+        depth=fields.get("depth", 0),
+        last=pattern("last"),
+        states=pattern("states"),
+        words=pattern("words"),
+        always=fields.get("always", False),
+        family=fields["family"],
+        inside=fields.get("inside", ""),
+        cause=fields.get("cause", ""),
     )
-    depth, always = fields.get("depth", 0), fields.get("always", False)
-    return Place(frames, depth, words, always, fields["family"], fields["cause"])
 
 
-def _message(name: str, library: str, fields: dict[str, Any], places: dict[str, Place]) -> Message:
-    says, also = tuple(fields["says"]), tuple(fields.get("also", ()))
+def _message(name: str, library: str, fields: dict[str, Any]) -> Message:
+    says, also, asserts = (tuple(fields.get(kind, ())) for kind in ("says", "also", "asserts"))
+    expressions = map(squashed_pattern, fields.get("patterns", ()))
     return Message(
         id=name,
         library=library,
         says=says,
         also=also,
-        patterns=tuple(map(phrase_pattern, says + also)),
+        asserts=asserts,
+        patterns=(*map(phrase_pattern, says + also + asserts), *expressions),
+        assert_patterns=tuple(map(phrase_pattern, asserts)),
         example=fields["example"],
         means=fields["means"],
-        causes=fields["causes"],
+        causes={
+            family: [texts] if isinstance(texts, str) else texts
+            for family, texts in fields["causes"].items()
+        },
         check=fields["check"],
-        places=tuple(places[place] for place in fields.get("places", ())),
+        places=tuple(places()[place] for place in fields.get("places", ())),
         needs_place=fields.get("needs_place", False),
         needs_no_error=fields.get("needs_no_error", False),
     )

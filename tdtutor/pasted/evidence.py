@@ -12,7 +12,16 @@ _END = re.compile(
     r"\n[ \t]{0,20}\n|```|Traceback \(|\bFile \"|During handling of|The above exception"
     r"|\b[A-Z]\w{0,30}(?:Error|Exception|Warning):"
 )
-_SHAPE = re.compile(r"(?<!\w)(?<!tensor\()\[(?:-?\d{1,12}(?:, ?-?\d{1,12}){0,12})?\]")
+_ASSERTION = re.compile(r"Assertion\s(?:(?!Assertion\s).){1,200}?\sfailed\.?", re.DOTALL)
+# Lists that are no shapes: printed values, a range of dims, a split's sizes or a GPU thread.
+_NO_SHAPE = re.compile(
+    r"\b(?:tensor|array)\(\[.*|(?:range of|split_sizes=|block:|thread:) ?\[[^\]]{0,200}\]"
+)
+_SHAPE = re.compile(r"(?<!\w)\[(?:-?\d{1,12}(?:, ?-?\d{1,12}){0,12})?\]")
+_ZERO_SIZE = re.compile(
+    r"[(\[](?:-?\d{1,12}(?:, ?|x)){0,12}(?<!\w\[)0(?:(?:, ?|x)-?\d{1,12}){0,12},?[)\]]"
+    r"|(?:\bsize:?|\blength|\(got) 0(?![\w.])|\b0 elements|\(0x\d{1,12} and|\dx0 and"
+)
 _SIZE = re.compile(r"(?:\(|\bsize:? )(\d{1,12})\b(?!,)")
 _ENTRY = re.compile(r"(?:at entry|tensor number) ?(\d{1,12})")
 _KEY = re.compile(
@@ -23,7 +32,7 @@ _NAME = re.compile(
     r"(?:keyword argument|import name|no attribute|module named|Setting) ['\"]?([\w.]{1,80})"
     r"|'(\w{1,80})' has been removed"
 )
-_DTYPE = re.compile(r"\b(?:b?float\d\d|u?int\d{1,2}|Double|Float|Long|Half)\b")
+_DTYPE = re.compile(r"\b(?:b?float\d\d|u?int\d{1,2}|Double|B?Float(?:16)?|Long|Half|Int)\b")
 _CALL = re.compile(r"TensorDict\(")
 _CALL_PART = re.compile(r"[(\[{]|[)\]}]|(?<![\w.])([A-Za-z_]\w{0,60})\*{0,2} ?=(?!=)")
 # The last two appear where a TensorDict is printed.
@@ -33,6 +42,10 @@ _PRINTED = ("fields", "is_shared")
 
 def message_at(text: str, position: int) -> str:
     """The message around a position, on one line."""
+    nearby = _ASSERTION.finditer(text, max(0, position - 200), position + _LONGEST_MESSAGE)
+    for assertion in nearby:
+        if assertion.start() <= position < assertion.end():
+            return " ".join(assertion[0].split())
     line_start = max(text.rfind("\n", 0, position) + 1, position - _LONGEST_MESSAGE // 2)
     headers = list(_HEADER.finditer(text, line_start, position + 20))
     start = headers[-1].start() if headers else line_start
@@ -54,8 +67,12 @@ def _continues(lines: list[str], line: str) -> bool:
     )
 
 
+def has_empty_size(message: str) -> bool:
+    return bool(_ZERO_SIZE.search(_NO_SHAPE.sub("", message)))
+
+
 def facts_in(message: str) -> list[tuple[str, str]]:
-    shapes = _SHAPE.findall(message)
+    shapes = _SHAPE.findall(_NO_SHAPE.sub("", message))
     entries = _ENTRY.findall(message)
     facts = {
         "Key": [key.strip("'\"\\") for key in _KEY.findall(message)][:1],

@@ -1,11 +1,13 @@
 """From a paste, or a fragment of a message, to what it means and the lessons that may fit."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from tdtutor.course.teaching import lessons_for
 from tdtutor.pasted.catalogue import Message, messages
-from tdtutor.pasted.matching import Match, matches_in
+from tdtutor.pasted.matching import Clue, Match, matches_in
 from tdtutor.records import LessonLink
 
 MOST_FOR_A_FRAGMENT = 3
@@ -18,7 +20,8 @@ class Cause:
     text: str
     rule: str  # "family/message id"; a course's manifest maps it to lessons
     lessons: dict[str, LessonLink]  # by id; empty where none fits
-    is_likely: bool  # the traceback, or the report around it, points at this cause
+    is_likely: bool  # the traceback, or the report around it, shows this cause and no other
+    is_untaught: bool  # no lesson covers it
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +66,7 @@ def _holding(fragment: str, fewest_words: int = 2) -> list[Message]:
         if not each.needs_place
         and any(
             phrase in " " + " ".join(_words(text))
-            for text in (each.example, *each.says, *each.also)
+            for text in (each.example, *each.says, *each.also, *each.asserts)
         )
     ]
 
@@ -74,22 +77,36 @@ def _words(text: str) -> list[str]:
 
 
 def _vocabulary(message: Message) -> set[str]:
-    advice = (message.library, message.means, *message.causes.values(), message.check)
+    causes = chain.from_iterable(message.causes.values())
+    advice = (message.library, message.means, *causes, message.check)
     return set(_words(" ".join([message.example, *advice])))
 
 
-def _explanation(match: Match) -> Explanation:
-    message, place = match.message, match.place
-    texts = dict(message.causes)
-    if place:
-        texts = {place.family: texts.get(place.family, place.cause)} | texts
-    causes = []
-    for family, text in texts.items():
+def _causes(message: Message, clue: Clue | None) -> Iterator[Cause]:
+    families = message.causes
+    if clue:
+        families = {clue.place.family: [_cause_from(clue)]} | families
+    for family, texts in families.items():
         rule = f"{family}/{message.id}"
-        is_likely = place is not None and family == place.family
+        lessons = lessons_for(rule)
+        is_pointed_at = clue is not None and family == clue.place.family
+        is_likely = clue is not None and clue.is_shown and is_pointed_at and len(texts) == 1
         # The other causes are still listed, but their lessons would lead away from the evidence.
-        lessons = lessons_for(rule) if is_likely or not place else {}
-        causes.append(Cause(text, rule, lessons, is_likely))
+        offered = lessons if is_pointed_at or not clue else {}
+        yield from (Cause(text, rule, offered, is_likely, not lessons) for text in texts)
+
+
+def _cause_from(clue: Clue) -> str:
+    place = clue.place
+    if not place.inside:
+        return place.cause
+    if clue.is_shown:
+        return f"It comes from {place.inside}. {place.cause}"
+    return f"It may come from {place.inside}, going by the report's words. {place.cause}"
+
+
+def _explanation(match: Match) -> Explanation:
+    message = match.message
     return Explanation(
         id=message.id,
         library=message.library,
@@ -97,6 +114,6 @@ def _explanation(match: Match) -> Explanation:
         is_quoted=bool(match.quoted),
         facts=match.facts,
         means=message.means,
-        causes=tuple(causes),
+        causes=tuple(_causes(message, match.clue)),
         check=message.check,
     )

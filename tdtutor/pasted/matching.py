@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import islice, pairwise
 
-from tdtutor.pasted.catalogue import Message, Place, messages
+from tdtutor.pasted.catalogue import Message, Place, messages, places
 from tdtutor.pasted.cleaning import Squashed, clean, squashed_pattern
-from tdtutor.pasted.evidence import facts_in, message_at, stray_keywords
+from tdtutor.pasted.evidence import facts_in, has_empty_size, message_at, stray_keywords
 
 MOST_MATCHES = 2
 _MOST_HITS = 50  # of one wording in one failure; a log can repeat a message without end
@@ -26,9 +26,17 @@ _REACH = 200  # how far before a matched phrase its message may have begun
 
 
 @dataclass(frozen=True, slots=True)
+class Clue:
+    """What points at one family of causes."""
+
+    place: Place
+    is_shown: bool  # by the frames or a statement, and not only mentioned
+
+
+@dataclass(frozen=True, slots=True)
 class Match:
     message: Message
-    place: Place | None = None
+    clue: Clue | None = None
     quoted: str = ""  # the message as the paste has it
     facts: tuple[tuple[str, str], ...] = ()  # such as ("Shapes", "[] and [1]")
 
@@ -36,7 +44,7 @@ class Match:
 @dataclass(frozen=True, slots=True)
 class _Hit:
     message: Message
-    place: Place | None
+    clue: Clue | None
     position: int
     start: int  # of the failure that holds it
     strength: int
@@ -83,16 +91,29 @@ class _Reader:
             rated = [
                 (self._strength(message, hit, start), hit.start())
                 for pattern in patterns
-                for hit in islice(pattern.finditer(self._text, start, end), _MOST_HITS)
+                for hit in islice(self._occurrences(pattern, start, end), _MOST_HITS)
             ]
             # Among equals the last wins: the outer links of a chain add the key.
             strength, position = max(rated, default=(0, 0))
-            place = self._place(message, start, position, end) if strength else None
-            if strength and (place or not message.needs_place):
-                yield _Hit(message, place, position, start, strength)
+            clue = self._clue(message, start, position, end) if strength else None
+            if strength and (clue or not message.needs_place):
+                yield _Hit(message, clue, position, start, strength)
+
+    def _occurrences(
+        self, pattern: re.Pattern[str], start: int, end: int
+    ) -> Iterator[re.Match[str]]:
+        """They may overlap: one that begins in a quoted source line can run on into the message."""
+        while hit := pattern.search(self._text, start, end):
+            yield hit
+            start = hit.start() + 1
 
     def _strength(self, message: Message, hit: re.Match[str], start: int) -> int:
-        """4 for a raised error with frames, 3 for one without, less for a mention."""
+        """4 for a raised error with frames, 3 for one without, less for a mention.
+
+        A GPU kernel's assertion gets 5: the errors around it are only its consequences.
+        """
+        if hit.re in message.assert_patterns:
+            return 5
         near = max(start, hit.start() - _REACH)
         headers = list(_HEADER.finditer(self._text, near, hit.end()))
         # IPython and pytest quote source lines, and those hold errors that were never raised.
@@ -104,18 +125,25 @@ class _Reader:
             return 2
         return 4 if self._has(_FRAME, max(start, hit.start() - 20 * _REACH), hit.start()) else 3
 
-    def _place(self, message: Message, start: int, position: int, end: int) -> Place | None:
+    def _clue(self, message: Message, start: int, position: int, end: int) -> Clue | None:
         stop = self._end_of_frames(position, end)
         earliest = max(start, position - 100 * _REACH)
         frames = [frame.end() for frame in _FRAME.finditer(self._text, earliest, position)]
+
+        def in_frames(pattern: re.Pattern[str], depth: int) -> bool:
+            return self._has(pattern, frames[-depth - 1] if len(frames) > depth else earliest, stop)
+
         for place in message.places:
-            innermost = frames[-place.depth - 1] if len(frames) > place.depth else earliest
-            if place.frames and self._has(place.frames, innermost, stop):
-                return place
+            is_inside = place.frames and in_frames(place.frames, place.depth)
+            if is_inside and (not place.last or in_frames(place.last, 1)):
+                return Clue(place, is_shown=True)
+        for place in message.places:
+            if place.states and self._has(place.states, 0, len(self._text)):
+                return Clue(place, is_shown=True)
         for place in message.places:
             is_trusted = place.always or not frames
             if is_trusted and place.words and self._has(place.words, 0, len(self._text)):
-                return place
+                return Clue(place, is_shown=False)
         return None
 
     def _end_of_frames(self, position: int, end: int) -> int:
@@ -130,9 +158,13 @@ class _Reader:
 def _match(paste: Squashed, hit: _Hit) -> Match:
     position = paste.origin(hit.position)
     quoted = message_at(paste.source, position)
-    facts = facts_in(quoted)
+    facts, clue = facts_in(quoted), hit.clue
+    if has_empty_size(quoted) and not hit.message.needs_no_error:
+        facts.append(("Empty", "a size of 0 means that the tensor has no elements"))
+        if not (clue and clue.is_shown):
+            clue = Clue(places()["empty"], is_shown=True)
     if hit.message.id == "stray-keyword":
         above = paste.source[paste.origin(hit.start) : position]
         if names := stray_keywords(above) or stray_keywords(paste.source):
             facts.append(("Stray keyword", ", ".join(names)))
-    return Match(hit.message, hit.place, quoted, tuple(facts))
+    return Match(hit.message, clue, quoted, tuple(facts))

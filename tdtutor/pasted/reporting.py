@@ -25,13 +25,17 @@ def _block(found: Explanation) -> str:
     lines += [f"  {label}: {value}" for label, value in found.facts]
     lines += ["", _wrap(f"What it means: {found.means}", "  ")]
     lines.append("Possible causes:" if len(found.causes) > 1 else "Usual cause:")
+    is_untaught = all(cause.is_untaught for cause in found.causes)
     for cause in found.causes:
         lead = "Likeliest here: " * (cause.is_likely and len(found.causes) > 1)
         lines.append(_wrap(f"  - {lead}{cause.text}", "    "))
         is_singled_out = cause.is_likely or len(found.causes) == 1
         label = "Likely lesson" if is_singled_out else "Lesson that may fit"
         lines += [f'    {label}: {name} ("{link.title}")' for name, link in cause.lessons.items()]
-    return "\n".join([*lines, _wrap(f"What to check: {found.check}", "  ")])
+        if cause.is_untaught and not is_untaught:
+            lines.append("    No lesson covers this cause.")
+    lines.append(_wrap(f"What to check: {found.check}", "  "))
+    return "\n".join(lines + ["No lesson covers this message."] * is_untaught)
 
 
 def _wrap(text: str, indent: str = "") -> str:

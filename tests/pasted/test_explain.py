@@ -106,7 +106,8 @@ def run(tmp_path, capsys):
         capsys.readouterr()
         code = explain.main(Namespace(file=str(path), encoding=None))
         output = capsys.readouterr().out
-        lessons = re.findall(r"(?:Likely lesson|Lesson that may fit): (\w+)", output)
+        named = re.findall(r"(?:Likely lesson|Lesson that may fit): (\w+)", output)
+        lessons = list(dict.fromkeys(named))
         assert ("match on text" if code == 0 else "No match") in output
         assert code == 0 or not lessons
         return lessons, output

@@ -1,13 +1,14 @@
 """Every message that `explain` knows is one that the real library says."""
 
 import json
-import traceback
+import tomllib
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from support.provoking import PROVOKE, Kettle
+from support.provoking import PROVOKE, Kettle, paste_from
 from torchrl.collectors import Collector
 
 from tdtutor.pasted import explain, search
@@ -16,13 +17,7 @@ from tdtutor.pasted.cleaning import Squashed, clean, phrase_pattern
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-TOPICS = {"final-keys"}  # found in the words of a report, and never raised
-
-
-def paste_from(call):
-    with pytest.raises(Exception) as raised:  # noqa: B017 (each message has its own)
-        call()
-    return "".join(traceback.format_exception(raised.value))
+QUOTED = tomllib.loads(Path(__file__).with_name("quoted.toml").read_text("utf-8"))["quoted"]
 
 
 @cache
@@ -39,14 +34,27 @@ def lessons(explanations):
     return [name for each in explanations for cause in each.causes for name in cause.lessons]
 
 
-def test_each_message_has_code_that_raises_it():
-    assert sorted(ids(messages())) == sorted([*PROVOKE, *TOPICS])
+def test_each_message_is_raised_here_or_quoted_from_its_source():
+    errors = [each for each in messages() if not each.needs_no_error]
+    assert sorted(ids(errors)) == sorted({*PROVOKE, *(each["id"] for each in QUOTED)})
+    for message in errors:
+        quoted = Squashed("".join(each["text"] for each in QUOTED if each["id"] == message.id))
+        assert all(pattern.search(quoted.text) for pattern in message.assert_patterns), message.id
+
+
+@pytest.mark.parametrize("quoted", QUOTED, ids=lambda each: each["id"])
+def test_a_gpus_text_finds_its_message(quoted):
+    assert quoted["source"] and ids(explain(quoted["text"])) == [quoted["id"]]
 
 
 @pytest.mark.parametrize("name", PROVOKE)
 def test_the_real_traceback_finds_its_message(name):
     for paste in pastes_of(name):
         assert ids(explain(paste)) == [name], paste
+        [found] = explain(paste)
+        assert ("Empty" in dict(found.facts)) == (name == "reshape-empty"), found.message
+        # The heading quotes what was raised, and no line of source above it.
+        assert "{}" not in found.message and not found.message.startswith(('"', 'f"'))
     [message] = [each for each in messages() if each.id == name]
     said = Squashed(clean("".join(pastes_of(name)))).text
     assert [phrase for phrase in message.says if not phrase_pattern(phrase).search(said)] == []

@@ -6,10 +6,12 @@ A key is the message's id. A list has one entry for each wording.
 import io
 import os
 import pickle
+import traceback
 import warnings
 
 import gymnasium as gym
 import numpy as np
+import pytest
 import torch
 from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
@@ -88,6 +90,12 @@ class SharingLamp(Lamp):
         return self.later, 0.0, False, False, {}
 
 
+def paste_from(call):
+    with pytest.raises(Exception) as raised:  # noqa: B017 (each message has its own)
+        call()
+    return "".join(traceback.format_exception(raised.value))
+
+
 def longs(*shape):
     return zeros(shape, dtype=torch.long)
 
@@ -139,6 +147,41 @@ def clip_a_nan():
     weight = leaf(1)
     weight.grad = torch.tensor([NAN])
     nn.utils.clip_grad_norm_([weight], 1.0, error_if_nonfinite=True)
+
+
+def unscale_half_gradients():
+    weight, scaler = ones(1).half().requires_grad_(), torch.amp.GradScaler("cpu")
+    scaler.scale(weight.sum()).backward()
+    scaler.unscale_(torch.optim.SGD([weight]))
+
+
+def leave_a_layer_out_under_ddp():
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=1)
+    try:
+        model = nn.Linear(1, 1)
+        model.unused = nn.Linear(1, 1)
+        model = nn.parallel.DistributedDataParallel(model)
+        for _ in range(2):
+            model(ones(1)).backward()
+    finally:
+        torch.distributed.destroy_process_group()
+
+
+def cut_an_images_placeholders():
+    from transformers import LlavaConfig, LlavaModel
+
+    tiny = {
+        "hidden_size": 4,
+        "intermediate_size": 4,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 1,
+    }
+    vision = tiny | {"model_type": "clip_vision_model", "image_size": 4, "patch_size": 2}
+    text = tiny | {"model_type": "llama", "vocab_size": 4}
+    model = LlavaModel(LlavaConfig(vision_config=vision, text_config=text, image_token_index=0))
+    model(input_ids=longs(1, 3), pixel_values=zeros(1, 3, 4, 4))
 
 
 def load_a_whole_module():
@@ -254,6 +297,7 @@ PROVOKE = {
     "index-dtype": [lambda: zeros(4)[zeros(2)], lambda: zeros(2, 2).gather(1, zeros(2, 1))],
     "gather-axes": lambda: zeros(4, 2).gather(1, longs(4)),
     "gather-size": lambda: zeros(4, 2).gather(1, longs(8, 1)),
+    "masked-scatter": lambda: zeros(4).masked_scatter(ones(4).bool(), zeros(2)),
     "top-k": lambda: zeros(3).topk(5),
     "one-hot": [lambda: F.one_hot(longs(2) + 3, 3), lambda: F.one_hot(longs(2) - 100, 3)],
     "shared-memory-write": [
@@ -266,18 +310,38 @@ PROVOKE = {
         lambda: zeros(2, 2) @ zeros(2, 2).double(),
         lambda: nn.Conv1d(1, 1, 1)(zeros(1, 1, 2).double()),
         lambda: nn.LSTM(2, 2)(zeros(1, 1, 2).double()),
+        lambda: nn.Conv1d(1, 1, 1, bias=False)(zeros(1, 1, 2).double()),
+        lambda: nn.Conv1d(1, 1, 1, bias=False)(zeros(1, 1, 2).byte()),
+        lambda: nn.LayerNorm(2)(zeros(1, 2).double()),
     ],
     "label-dtype": [
         lambda: F.cross_entropy(zeros(2, 3), zeros(2)),
         lambda: nn.Embedding(3, 2)(zeros(2)),
         lambda: F.one_hot(zeros(2)),
+        lambda: F.cross_entropy(zeros(2, 3), longs(2).int()),
+    ],
+    "long-expected": lambda: nn.Conv1d(1, 1, 1, bias=False)(longs(1, 1, 2)),
+    "target-dtype": [
+        lambda: F.binary_cross_entropy(zeros(2), longs(2)),
+        lambda: F.binary_cross_entropy(zeros(2), zeros(2).double()),
+        lambda: F.cross_entropy(zeros(2, 3), longs(2, 3)),
+    ],
+    "needs-integers": [
+        lambda: zeros(2) & zeros(2),
+        lambda: zeros(2).half() | zeros(2).half(),
+        lambda: zeros(2).bincount(),
+    ],
+    "needs-float32": [
+        lambda: torch.linalg.qr(ones(2, 2).bfloat16()),
+        lambda: torch.linalg.inv(ones(2, 2).half()),
+        lambda: zeros(2).bfloat16().numpy(),
     ],
     "cast-on-write": [
         lambda: longs(2).add_(0.5),
         lambda: zeros(2).__setitem__(longs(1), zeros(1).double()),
     ],
-    "needs-floats": [lambda: longs(2).mean(), lambda: longs(2).softmax(0)],
-    "bool-arithmetic": [lambda: 1 - zeros(2).bool(), lambda: ~zeros(2)],
+    "needs-floats": [lambda: longs(2).mean(), lambda: longs(2).softmax(0), lambda: longs(2).std()],
+    "bool-arithmetic": [lambda: 1 - zeros(2).bool(), lambda: -zeros(2).bool(), lambda: ~zeros(2)],
     "mask-dtype": [
         lambda: zeros(2).masked_fill(longs(2), 0),
         lambda: torch.where(longs(2), 1, 0),
@@ -312,6 +376,7 @@ PROVOKE = {
         lambda: pack_padded_sequence(zeros(3, 2, 1), [1, 3]),
         lambda: pack_padded_sequence(zeros(3, 2, 1), [3, 0]),
     ],
+    "lengths-device": lambda: pack_padded_sequence(zeros(3, 2, 1), longs(2, 1) + 1),
     "batch-norm-one-row": lambda: nn.BatchNorm1d(3)(zeros(1, 3)),
     "norm-features": [
         lambda: nn.BatchNorm1d(3)(zeros(2, 5, 3)),
@@ -340,6 +405,7 @@ PROVOKE = {
     ],
     "target-range": lambda: F.cross_entropy(zeros(2, 3), longs(2) + 3),
     "probability-range": lambda: F.binary_cross_entropy(zeros(2) + 2, zeros(2)),
+    "binary-target-range": lambda: F.binary_cross_entropy(zeros(2), zeros(2) + 2),
     "implicit-softmax": lambda: warns(lambda: F.softmax(zeros(2, 3, 4))),
     "state-dict": [
         lambda: nn.Linear(2, 2).load_state_dict(nn.Linear(3, 2).state_dict()),
@@ -376,6 +442,8 @@ PROVOKE = {
         lambda: torch.vmap(lambda row: row if row > 0 else -row)(zeros(2)),
         lambda: torch.vmap(F.dropout)(zeros(2, 3)),
     ],
+    "unscale-half": unscale_half_gradients,
+    "ddp-unused": leave_a_layer_out_under_ddp,
     # torch: loading data
     "collate-lengths": lambda: default_collate([[1, 2], [3]]),
     "collate-type": lambda: default_collate([None, None]),
@@ -401,6 +469,10 @@ PROVOKE = {
     "stack-batch-sizes": [
         lambda: torch.stack([td(2, x=zeros(2)), td(3, x=zeros(3))]),
         lambda: lazy_stack([td(2, x=zeros(2)), td(2, 1, x=zeros(2, 1))]),
+    ],
+    "stack-into": [
+        lambda: torch.stack([td(1, x=zeros(1))] * 4, 1, out=td(4, x=zeros(4))),
+        lambda: torch.cat([td(1, x=zeros(1))] * 3, out=td(4, x=zeros(4))),
     ],
     "stack-leaves": lambda: torch.stack([td(x=zeros(2)), td(x=zeros(3))]),
     "stack-keys": [
@@ -457,6 +529,8 @@ PROVOKE = {
     "autoreset-mode": lambda: GymWrapper(vector(cart, cart)),
     "action-space-unknown": lambda: DQNLoss(TensorDictModule(nn.Linear(1, 2), ["x"], ["y"])),
     "pickle-local": lambda: pickle.dumps(lambda: 0),
+    # transformers
+    "image-tokens": cut_an_images_placeholders,
     # gymnasium
     "step-unpack": unpack_four,
     "old-reset": [
