@@ -1,8 +1,10 @@
-"""`show` on 10,000 leaves, beside TensorDict's own HTML."""
+"""`show` on 10,000 leaves, displayed as a notebook does it, beside TensorDict's own HTML."""
 
+import json
 import sys
 
 import torch
+from IPython.core.formatters import DisplayFormatter
 from tensordict import TensorDict
 from timing import best_times, meets
 
@@ -18,13 +20,14 @@ def leaves(count: int) -> TensorDict:
 
 def main() -> int:
     small, large = leaves(10_000), leaves(100_000)
+    formatter = DisplayFormatter()
     theirs, ours, tenfold = best_times(
         small._repr_html_,
-        lambda: show(small)._repr_mimebundle_(),
-        lambda: show(large)._repr_mimebundle_(),
+        lambda: formatter.format(show(small)),
+        lambda: formatter.format(show(large)),
     )
-    print(f"_repr_html_ {theirs * 1e3:.0f} ms; show, as text and HTML, {ours * 1e3:.0f} ms")
-    size = sum(len(str(view).encode()) for view in show(small)._repr_mimebundle_().values())
+    print(f"_repr_html_ {theirs * 1e3:.0f} ms; show, through IPython, {ours * 1e3:.0f} ms")
+    size = len(json.dumps(formatter.format(show(small))[0], ensure_ascii=False).encode())
     results = [
         meets("time against _repr_html_", ours / theirs, 1),
         meets("size in kB", size / 1000, 50),

@@ -134,7 +134,9 @@ class _Description:
         for path, held, parent, cut in visits(value, self._parts, budget):
             dims = batch_dims.get(id(parent), 0)
             if type(held) is self.plain and not held.is_nested:
-                dtype, device = short_name(held.dtype), short_name(held.device)
+                # Making a device object for each of many leaves is slow.
+                device = "cpu" if held.is_cpu else short_name(held.device)
+                dtype = short_name(held.dtype)
                 self.rows.append((path, "tensor", tuple(held.shape), dtype, device, dims, ""))
             elif cut:
                 self.unread.add(path)

@@ -54,7 +54,7 @@ def _has_batch_axes(sheet: Sheet) -> bool:
 
 
 def _axes(node: Node) -> tuple[str, str]:
-    shape = (node.shape or ())[:16]
+    shape = node.shape or ()
     return shape_text(shape[: node.batch_dims])[1:-1], shape_text(shape[node.batch_dims :])[1:-1]
 
 

@@ -235,3 +235,7 @@ def test_entries_with_keys_of_their_own_take_linear_work():
         return next(events)
 
     assert lines_run(1_000) < 11 * lines_run(100)
+
+
+def test_no_dim_of_a_shape_is_left_out():
+    assert "1, 1, 7]" in repr(show({"x": torch.zeros(*[1] * 19, 7)}))
