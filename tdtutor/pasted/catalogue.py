@@ -44,6 +44,7 @@ class Message:
     places: tuple[Place, ...]
     needs_place: bool  # too common a message to mean anything elsewhere
     needs_no_error: bool  # a mere topic, which counts only in a report with no error
+    follows_assert: bool  # what Python raises after a kernel's assertion has failed
 
 
 @cache
@@ -104,4 +105,5 @@ def _message(name: str, library: str, fields: dict[str, Any]) -> Message:
         places=tuple(places()[place] for place in fields.get("places", ())),
         needs_place=fields.get("needs_place", False),
         needs_no_error=fields.get("needs_no_error", False),
+        follows_assert=fields.get("follows_assert", False),
     )

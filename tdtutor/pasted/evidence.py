@@ -7,6 +7,7 @@ _LONGEST_MESSAGE = 400
 _LONGEST_CALL = 2000
 _MOST_CALLS = 100
 _HEADER = re.compile(r"\b[A-Z]\w{0,30}(?:Error|Exception|Warning):")
+_ERROR_LINE = re.compile(r"^[ \t]{0,12}[\w.]{0,80}(?:Error|Exception):", re.MULTILINE)
 # Where a message ends: at a blank line, a fence, or the start of something else.
 _END = re.compile(
     r"\n[ \t]{0,20}\n|```|Traceback \(|\bFile \"|During handling of|The above exception"
@@ -22,7 +23,7 @@ _ZERO_SIZE = re.compile(
     r"[(\[](?:-?\d{1,12}(?:, ?|x)){0,12}(?<!\w\[)0(?:(?:, ?|x)-?\d{1,12}){0,12},?[)\]]"
     r"|(?:\bsize:?|\blength|\(got) 0(?![\w.])|\b0 elements|\(0x\d{1,12} and|\dx0 and"
 )
-_SIZE = re.compile(r"(?:\(|\bsize:? )(\d{1,12})\b(?!,)")
+_SIZE = re.compile(r"(?:(?<!error )\(|\bsize:? )(\d{1,12})\b(?!,)")
 _ENTRY = re.compile(r"(?:at entry|tensor number) ?(\d{1,12})")
 _KEY = re.compile(
     r"(?:(?:for|under the) key |KeyError: '?(?:The key |key )?)\\?"
@@ -58,6 +59,12 @@ def message_at(text: str, position: int) -> str:
             break
         lines.append(line)
     return " ".join(" ".join(lines).split())
+
+
+def last_error(text: str) -> str:
+    """The message that ends a traceback, if it has one."""
+    errors = list(_ERROR_LINE.finditer(text))
+    return message_at(text, errors[-1].end() - 1) if errors else ""
 
 
 def _continues(lines: list[str], line: str) -> bool:

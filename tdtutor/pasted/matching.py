@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import islice, pairwise
 
 from tdtutor.pasted.catalogue import Message, Place, messages, places
 from tdtutor.pasted.cleaning import Squashed, clean, squashed_pattern
-from tdtutor.pasted.evidence import facts_in, has_empty_size, message_at, stray_keywords
+from tdtutor.pasted.evidence import facts_in, has_empty_size, last_error, message_at, stray_keywords
 
 MOST_MATCHES = 2
+_MOST_OTHERS = 3
+_RAISED, _ASSERTED = 3, 5  # see `_strength`
 _MOST_HITS = 50  # of one wording in one failure; a log can repeat a message without end
 _MOST_FAILURES = 200  # from each end of a log
 
@@ -54,13 +56,36 @@ def matches_in(text: str) -> list[Match]:
     """The known messages, at most one for each failure in the text, in their order."""
     paste = Squashed(_PYTEST_HEADING.sub(_OPENING, clean(text)))
     reader = _Reader(paste.text)
-    hits = [hit for start, end in _failures(paste.text) if (hit := reader.best_hit(start, end))]
+    failures = {failure: reader.best_hit(*failure) for failure in _failures(paste.text)}
+    hits = [hit for hit in failures.values() if hit]
     strongest = max((hit.strength for hit in hits), default=0)
     first_of_each: dict[str, _Hit] = {}
     for hit in hits:
         if hit.strength == strongest:
             first_of_each.setdefault(hit.message.id, hit)
-    return [_match(paste, hit) for hit in islice(first_of_each.values(), MOST_MATCHES)]
+    matches = [_match(paste, hit) for hit in islice(first_of_each.values(), MOST_MATCHES)]
+    if matches and (others := _other_errors(paste, failures, matches)):
+        facts = (*matches[-1].facts, *(("Also raised, and not explained", e) for e in others))
+        matches[-1] = replace(matches[-1], facts=facts)
+    return matches
+
+
+def _other_errors(
+    paste: Squashed, failures: dict[tuple[int, int], _Hit | None], matches: list[Match]
+) -> list[str]:
+    """So that a known warning, or an earlier error, does not pass for the whole answer."""
+    ids = {match.message.id for match in matches}
+    has_assertion = any(hit and hit.strength == _ASSERTED for hit in failures.values())
+    errors: dict[str, None] = {}
+    for (start, end), hit in failures.items():
+        if hit and hit.strength >= _RAISED and hit.message.id in ids:
+            continue
+        if hit and has_assertion and hit.message.follows_assert:
+            continue
+        error = last_error(paste.source[paste.origin(start) : paste.origin(end)])
+        if error and not any(match.quoted in error for match in matches):
+            errors[error] = None
+    return list(errors)[:_MOST_OTHERS]
 
 
 def _failures(text: str) -> list[tuple[int, int]]:
@@ -113,7 +138,7 @@ class _Reader:
         A GPU kernel's assertion gets 5: the errors around it are only its consequences.
         """
         if hit.re in message.assert_patterns:
-            return 5
+            return _ASSERTED
         near = max(start, hit.start() - _REACH)
         headers = list(_HEADER.finditer(self._text, near, hit.end()))
         # IPython and pytest quote source lines, and those hold errors that were never raised.
@@ -123,7 +148,9 @@ class _Reader:
             return 0 if self._has(_HEADER, 0, len(self._text)) else 1
         if not headers:
             return 2
-        return 4 if self._has(_FRAME, max(start, hit.start() - 20 * _REACH), hit.start()) else 3
+        return (
+            4 if self._has(_FRAME, max(start, hit.start() - 20 * _REACH), hit.start()) else _RAISED
+        )
 
     def _clue(self, message: Message, start: int, position: int, end: int) -> Clue | None:
         stop = self._end_of_frames(position, end)

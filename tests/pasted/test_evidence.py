@@ -39,6 +39,23 @@ def test_a_kernels_assertion_outranks_the_error_that_follows_from_it(error):
         assert found.message == "Assertion `srcIndex < srcSelectDimSize` failed."
 
 
+def test_an_assertion_that_is_not_listed_is_still_a_device_assert():
+    [found] = explain(KERNEL.format(0).replace("srcIndex < srcSelectDimSize", "n > 0"))
+    assert (found.id, found.message) == ("device-assert", "Assertion `n > 0` failed.")
+
+
+def test_an_error_that_is_not_explained_is_named():
+    unknown, warning = paste_from(lambda: int("x")), last_line(PROVOKE["target-broadcast"])
+    known = [paste_from(PROVOKE[name]) for name in ("top-k", "repeat", "stack")]
+    for paste, other in [
+        (f"{warning}\n{unknown}", "ValueError: invalid literal"),
+        (known[0] + unknown, "ValueError: invalid literal"),
+        ("".join(known), "RuntimeError: stack expects"),
+    ]:
+        assert f"not explained: {other}" in report(explain(paste))
+    assert "not explained" not in report(explain(known[0] * 2 + known[1]))
+
+
 def test_a_device_assert_alone_singles_out_no_cause():
     assert likeliest(DEVICE_ASSERT) == []
 
