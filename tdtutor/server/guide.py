@@ -118,6 +118,7 @@ def _card(found: Explanation, course: Course) -> str:
     for cause in found.causes:
         lessons = course.lessons_for(cause.rule)
         links = ", ".join(_lesson_link(lesson, course, "Lesson ") for lesson in lessons)
+        links = links or markup.faint("No lesson covers this cause.")
         lead = "<b>Likeliest here:</b> " * (is_singled_out and cause.is_likely)
         causes += f"<li>{lead}{markup.prose(cause.text)} {links}</li>"
     facts = "".join(
