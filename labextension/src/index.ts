@@ -7,7 +7,7 @@ import {
   type JupyterFrontEndPlugin,
 } from "@jupyterlab/application";
 import { ICommandPalette, ISessionContextDialogs } from "@jupyterlab/apputils";
-import { PageConfig } from "@jupyterlab/coreutils";
+import { PageConfig, URLExt } from "@jupyterlab/coreutils";
 import { INotebookTracker, NotebookPanel } from "@jupyterlab/notebook";
 import { Course, complain } from "./course";
 import { GuideSearch } from "./guide";
@@ -15,30 +15,34 @@ import { addBar, Lesson } from "./lesson";
 import { CoursePanel } from "./panel";
 import { followReplacements, reset } from "./replacing";
 import { saveWhatRuns } from "./saving";
+import { bringTogglesIntoView, openLinksInPanels } from "./toggles";
 
 type Args = Readonly<Record<string, unknown>>;
 
 function activate(
   app: JupyterFrontEnd,
-  shell: ILabShell,
   notebooks: INotebookTracker,
   dialogs: ISessionContextDialogs,
+  lab: ILabShell | null,
   restorer: ILayoutRestorer | null,
   palette: ICommandPalette | null,
 ): void {
   if (PageConfig.getOption("tdtutorWorkspace") !== "true") return;
-  const { commands } = app;
+  const { commands, shell } = app;
   const course = new Course(app.serviceManager.serverSettings);
+  // Notebook 7 has no `lab`. It shows one document to a page, and opens another in a browser tab.
   const open = (path: unknown) =>
-    commands.execute("filebrowser:open-path", { path: String(path), dontShowBrowser: true });
+    lab
+      ? commands.execute("filebrowser:open-path", { path: String(path), dontShowBrowser: true })
+      : window.open(URLExt.join(PageConfig.getBaseUrl(), "tree", URLExt.encodeParts(String(path))));
 
   const panel = new CoursePanel(course, commands);
   shell.add(panel, "left", { rank: 0 });
   restorer?.add(panel, panel.id);
-  void Promise.all([shell.restored, app.restored, course.ready]).then(([layout]) => {
-    if (course.status.isNew || layout.fresh) shell.activateById(panel.id);
+  void Promise.all([lab?.restored, app.restored, course.ready]).then(([layout]) => {
+    if (layout && (course.status.isNew || layout.fresh)) shell.activateById(panel.id);
   });
-  shell.currentChanged.connect((_, { newValue }) => {
+  shell.currentChanged?.connect((_, { newValue }) => {
     panel.markCurrent(newValue instanceof NotebookPanel ? newValue.context.path : "");
   });
 
@@ -48,6 +52,8 @@ function activate(
     const attach = () => {
       followReplacements(notebook, course, open);
       saveWhatRuns(notebook, course);
+      bringTogglesIntoView(notebook);
+      openLinksInPanels(notebook, open);
       return new Lesson(notebook, bar, course, commands);
     };
     lessons.set(notebook, Promise.all([notebook.context.ready, course.ready]).then(attach));
@@ -89,7 +95,7 @@ function activate(
   });
   const guide = new GuideSearch(course, commands);
   addCommand("search", "Search Field Guide", () => {
-    if (!guide.isAttached) shell.add(guide, "main");
+    if (!guide.isAttached) shell.add(guide, lab ? "main" : "right");
     shell.activateById(guide.id);
   });
   const choosePath = async ({ value }: Args) => {
@@ -98,6 +104,7 @@ function activate(
   };
   const continueIn = async ({ path }: Args) => {
     const notebook = await open(path);
+    if (!lab) return;
     await notebook?.revealed;
     await (await lessons.get(notebook))?.goTo();
   };
@@ -113,8 +120,8 @@ const plugin: JupyterFrontEndPlugin<void> = {
   id: "tdtutor:course",
   description: "The course panel, lessons that unfold, resume, reset and the field guide.",
   autoStart: true,
-  requires: [ILabShell, INotebookTracker, ISessionContextDialogs],
-  optional: [ILayoutRestorer, ICommandPalette],
+  requires: [INotebookTracker, ISessionContextDialogs],
+  optional: [ILabShell, ILayoutRestorer, ICommandPalette],
   activate,
 };
 

@@ -78,6 +78,10 @@ export class Lesson {
     return { copy, passed: [], answered: [], everything, place: "" };
   }
 
+  get isLesson(): boolean {
+    return this.course.status.notebooks[this.panel.context.path]?.isLesson ?? false;
+  }
+
   remember(change: Partial<Bookmark>): void {
     this.stored = { ...this.bookmark, ...change };
     this.draw();
@@ -162,7 +166,7 @@ export class Lesson {
     const isGuide = this.panel.content.widgets.some((cell) =>
       hasTag(cell, "generated-field-guide"),
     );
-    const isLesson = known?.isLesson || this.unfolding.hasPauses;
+    const isLesson = this.isLesson || this.unfolding.hasPauses;
     const shouldResume = isLesson && !this.isLive && this.place() >= 0;
     const { resume, reset, search } = this.buttons;
 

@@ -14,23 +14,30 @@ export function saveWhatRuns(panel: NotebookPanel, course: Course): void {
   let queue = Promise.resolve();
   let timer: number | undefined;
 
-  const save = async () => {
-    if (panel.isDisposed || !context.model.dirty || !context.contentsModel?.writable) return;
-    if (isReplaced(panel, course)) return;
-    saved = writing();
-    await context.save();
-    // JupyterLab counts what was typed during a save as saved, and would close without asking.
-    if (!panel.isDisposed && writing() !== saved) context.model.dirty = true;
+  // Of two saves at once, as with Ctrl+S after Shift+Enter, one asks "File Changed: overwrite?".
+  const save = context.save.bind(context);
+  const inTurn = (isWanted: () => boolean) => {
+    const done = queue.then(async () => {
+      if (!isWanted()) return;
+      saved = writing();
+      await save();
+      // JupyterLab counts what was typed during a save as saved, and would close without asking.
+      if (!panel.isDisposed && writing() !== saved) context.model.dirty = true;
+    });
+    queue = done.catch(console.warn); // JupyterLab shows a failed save itself
+    return done;
   };
+  context.save = () => inTurn(() => true);
+
+  const needsSaving = () =>
+    !panel.isDisposed &&
+    context.model.dirty &&
+    !!context.contentsModel?.writable &&
+    !isReplaced(panel, course);
   const onRun = (_: unknown, { notebook }: { notebook: unknown }) => {
     if (notebook !== content) return;
     window.clearTimeout(timer);
-    timer = window.setTimeout(
-      () => {
-        queue = queue.then(save).catch(console.warn); // JupyterLab shows a failed save itself
-      },
-      writing() === saved ? QUIET_MS : 0,
-    );
+    timer = window.setTimeout(() => inTurn(needsSaving), writing() === saved ? QUIET_MS : 0);
   };
   NotebookActions.executionScheduled.connect(onRun, panel);
   NotebookActions.executed.connect(onRun, panel);

@@ -1,5 +1,5 @@
 /**
- * Hides what follows a cell tagged `pause`, and covers folded code that holds an answer.
+ * Hides what follows a cell tagged `pause` or a lesson's `compare`, and covers folded code.
  * It changes only what is drawn: hidden cells still run, and the file stays a plain notebook.
  */
 
@@ -7,11 +7,23 @@ import type { Cell } from "@jupyterlab/cells";
 import type { Notebook } from "@jupyterlab/notebook";
 import type { Bookmark } from "./course";
 import { button, element } from "./dom";
+import { showsToggle, TOGGLE } from "./toggles";
 
 export interface Reader {
   readonly bookmark: Bookmark;
+  readonly isLesson: boolean;
   remember(change: Partial<Bookmark>): void;
 }
+
+/** What the gate says, and its button, for each kind of stop. */
+const GATES = {
+  text: ["Make your guess first, then press Enter.", "Go on"],
+  code: ["The lesson goes on when you answer. Enter takes you to the options.", "Skip and go on"],
+  toggle: [
+    "The lesson goes on when you have run this and tried a few states. Enter goes to its buttons.",
+    "Skip and go on",
+  ],
+} as const;
 
 export function hasTag(cell: Cell, tag: string): boolean {
   const tags = cell.model.getMetadata("tags");
@@ -37,6 +49,8 @@ export class Unfolding {
   private readonly inserted = new WeakSet<Cell>();
   /** Their code, since merging a cell or changing its type makes a new cell that holds it. */
   private readonly predictions = new Set<string>();
+  /** As the notebook was opened: a `compare` that the learner types must not hide the rest. */
+  private readonly toggles = new WeakSet<Cell>();
   private waitingAt: Cell | undefined;
   /** The index of the last cell that is shown. */
   lastShown = -1;
@@ -51,7 +65,11 @@ export class Unfolding {
   }
 
   get hasPauses(): boolean {
-    return this.notebook.widgets.some((cell) => hasTag(cell, "pause"));
+    return this.notebook.widgets.some((cell) => this.isStop(cell));
+  }
+
+  private isStop(cell: Cell): boolean {
+    return hasTag(cell, "pause") || (this.reader.isLesson && this.toggles.has(cell));
   }
 
   draw(): void {
@@ -61,7 +79,11 @@ export class Unfolding {
     for (const cell of this.covers.keys()) {
       if (cell.isDisposed || answered.includes(this.keyOf(cell))) this.uncover(cell);
     }
-    const waits = (cell: Cell) => hasTag(cell, "pause") && !passed.includes(this.keyOf(cell));
+    const isPassed = cells.map((cell) => passed.includes(this.keyOf(cell)));
+    // A toggle holds nobody back who has answered a question further on.
+    const waits = (cell: Cell, index: number) =>
+      this.isStop(cell) &&
+      !(hasTag(cell, "pause") ? isPassed[index] : isPassed.includes(true, index));
     this.waitingAt = everything ? undefined : cells.find(waits);
     this.lastShown = this.waitingAt ? cells.indexOf(this.waitingAt) : cells.length - 1;
     while (this.inserted.has(cells[this.lastShown + 1] as Cell)) this.lastShown++;
@@ -83,6 +105,7 @@ export class Unfolding {
     this.known.add(cell);
     const source = cell.model.sharedModel.getSource();
     if (this.waitingAt && !source) this.inserted.add(cell);
+    if (showsToggle(cell)) this.toggles.add(cell);
     if (isPrediction(cell)) this.predictions.add(source);
     const asks = [...this.predictions].some((prediction) => source.includes(prediction));
     if (asks) {
@@ -94,9 +117,9 @@ export class Unfolding {
       });
       this.cover(cell, "This code is folded. Run it with Shift+Enter.", show);
     }
-    if (asks || hasTag(cell, "pause")) {
-      const observer = new MutationObserver(() => this.onOutput(cell));
-      observer.observe(cell.node, { childList: true, subtree: true });
+    if (asks || hasTag(cell, "pause") || this.toggles.has(cell)) {
+      const observer = new MutationObserver((changes) => this.onOutput(cell, changes));
+      observer.observe(cell.node, { childList: true, subtree: true, attributeFilter: ["class"] });
       cell.disposed.connect(() => observer.disconnect());
     }
   }
@@ -119,24 +142,31 @@ export class Unfolding {
     if (!cell) {
       this.gate.remove();
     } else if (this.gate.parentNode !== cell.node) {
-      const hasOptions = cell.model.type === "code";
-      this.prompt.textContent = hasOptions
-        ? "The lesson goes on when you answer. Enter takes you to the options."
-        : "Make your guess first, then press Enter.";
-      this.onward.textContent = hasOptions ? "Skip and go on" : "Go on";
-      this.onward.classList.toggle("jp-mod-accept", !hasOptions);
+      const kind = this.toggles.has(cell) ? "toggle" : cell.model.type === "code" ? "code" : "text";
+      [this.prompt.textContent, this.onward.textContent] = GATES[kind];
+      this.onward.classList.toggle("jp-mod-accept", kind === "text");
       cell.node.append(this.gate);
     }
   }
 
-  private onOutput(cell: Cell): void {
-    const { answered } = this.reader.bookmark;
+  private onOutput(cell: Cell, changes: MutationRecord[]): void {
+    const { answered, passed } = this.reader.bookmark;
     const key = this.keyOf(cell);
     if (cell.node.querySelector(".tdtutor-answered") && !answered.includes(key)) {
       this.pass(cell, { answered: [...answered, key] });
+    } else if (this.toggles.has(cell)) {
+      // The learner's hand is on the buttons, so the page and the focus stay where they are.
+      if (cell.node.querySelector(".tdtutor-explored") && !passed.includes(key)) {
+        this.reader.remember({ passed: [...passed, key] });
+      }
     } else if (cell === this.waitingAt && cell === this.notebook.activeCell) {
-      this.gate.scrollIntoView({ block: "nearest" });
+      if (changes.some(({ type }) => type === "childList")) this.showGate();
     }
+  }
+
+  private showGate(): void {
+    const toggle = this.waitingAt?.node.querySelector(TOGGLE);
+    (toggle ?? this.gate).scrollIntoView({ block: toggle ? "start" : "nearest" });
   }
 
   private pass(cell: Cell | undefined, more: Partial<Bookmark> = {}): void {
@@ -163,7 +193,7 @@ export class Unfolding {
     if (!activeCell) return;
     if (this.waitingAt && activeCellIndex > this.lastShown) {
       this.select(this.lastShown);
-      this.gate.scrollIntoView({ block: "nearest" });
+      this.showGate();
     } else if (mode === "edit" && this.covers.has(activeCell)) {
       this.select(activeCellIndex);
       activeCell.inputHidden = true;
@@ -179,10 +209,12 @@ export class Unfolding {
     if (event.target instanceof HTMLButtonElement) {
       event.stopPropagation();
     } else if (cell?.node === event.target && (cell === this.waitingAt || this.covers.has(cell))) {
+      const control = cell.node.querySelector<HTMLElement>(".jp-OutputArea :is(button, select)");
+      if (this.toggles.has(cell) && !control && !this.covers.has(cell)) return; // to edit it
       event.stopPropagation();
       event.preventDefault();
       if (cell.model.type === "markdown") this.pass(cell);
-      else cell.node.querySelector<HTMLElement>(".jp-OutputArea button")?.focus();
+      else control?.focus();
     }
   }
 }

@@ -14,9 +14,11 @@ from tdtutor.lesson import notebook_io
 from tdtutor.lesson.definitions import (
     definitions_behind,
     edited_version,
+    failed_edits,
     outdated_names,
     with_latest_edits,
 )
+from tdtutor.lesson.places import place_in
 from tdtutor.lesson.running import failure, run
 from tdtutor.records import Outcome
 from tdtutor.render.comparisons import (
@@ -26,6 +28,7 @@ from tdtutor.render.comparisons import (
     comparison_text,
     edit_notes,
     edited_since_note,
+    failed_edit_note,
 )
 from tdtutor.render.facts import Facts, fields_of
 from tdtutor.render.markup import clip
@@ -68,18 +71,24 @@ class Comparison(View):
         swapped = [name for name in given if self._variants[name] is not given[name]]
         self._sources = {name: _source(variant) for name, variant in self._variants.items()}
         self._outcomes: dict[State, Outcome] = {}
+        notes = edit_notes(swapped, outdated_names(used, self._variants.values()))
+        if failed := failed_edits(used, notebook_io.cells_run()):
+            notes += (failed_edit_note(failed),)
         self._board = Board(
             {name: source.text for name, source in self._sources.items()},
             {name: _labels(values) for name, values in self._knobs.items()},
             self._outcomes,
-            notes=edit_notes(swapped, outdated_names(used, self._variants.values())),
+            notes=notes,
             is_lesson=notebook_io.in_lesson(),
         )
+        self._place = place_in(self._board, getattr(driver, "__name__", ""))
 
     def run_up_front(self) -> None:
         settings = product(*(range(len(values)) for values in self._knobs.values()))
         every_state = ((name, setting) for setting in settings for name in self._variants)
         states = list(islice(every_state, MOST_STATES_UP_FRONT))
+        if (current := self._place.current(self._board)) and current not in states:
+            states.append(current)
         with notebook_io.progress_line() as report:
             for number, (variant, setting) in enumerate(states, 1):
                 what = ", ".join(filter(None, [variant, self._board.describe(setting)]))
@@ -122,13 +131,15 @@ class Comparison(View):
         from tdtutor.lesson import widgets
         from tdtutor.lesson.toggle import Toggle
 
-        toggle = Toggle(self._board, self._run, self._edit_warning)
+        toggle = Toggle(self._board, self._place, self._run, self._edit_warning)
         notebook_io.after_each_cell(toggle.warn_of_edits)
         return super()._repr_mimebundle_() | widgets.view_of(toggle.panel)
 
     def _edit_warning(self) -> str:
-        names = outdated_names(self._up_to_date, ())
-        return edited_since_note(names) if names else ""
+        if names := outdated_names(self._up_to_date, ()):
+            return edited_since_note(names)
+        names = failed_edits(self._up_to_date, notebook_io.cells_run())
+        return failed_edit_note(names) if names else ""
 
     def _run(self, state: State) -> Outcome:
         if state not in self._outcomes:

@@ -2,8 +2,9 @@
 
 import functools
 import inspect
+import re
 import sys
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from types import CodeType, FunctionType, MethodType
@@ -73,6 +74,29 @@ def outdated_names(definitions: Iterable[Any], variants: Iterable[Any]) -> list[
     compared = {id(_unbound(variant)) for variant in variants}
     edits = filter(None, map(edited_version, definitions))
     return sorted({new.__name__ for new in edits if id(new) not in compared})
+
+
+def failed_edits(definitions: Iterable[Any], cells: Sequence[tuple[str, str]]) -> list[str]:
+    """The names that still mean their old code, since the cell with their edit failed.
+
+    `cells` are those that were run, oldest first, each as typed and as plain Python.
+    """
+    names = set()
+    for definition in definitions:
+        name = definition.__name__
+        header = re.compile(rf"^(def|class) +{re.escape(name)}\b", re.MULTILINE)
+        versions = [cell for cell in cells if header.search(cell[0])]
+        if len(versions) < 2 or _namespace(definition).get(name) is not definition:
+            continue
+        typed, latest = versions[-1]
+        if typed.lstrip().startswith("%%"):  # its Python is one string, which a magic runs
+            continue
+        in_use = fingerprint_of(definition)
+        if in_use not in fingerprints(latest) and any(
+            in_use in fingerprints(earlier) for _, earlier in versions[:-1]
+        ):
+            names.add(name)
+    return sorted(names)
 
 
 def fingerprint_of(definition: Any) -> str | None:

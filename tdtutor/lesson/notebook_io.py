@@ -26,6 +26,19 @@ def has_audience() -> bool:
     return bool(running and running.get_parent().get("content", {}).get("allow_stdin"))
 
 
+def cell_id() -> str:
+    """What the editor calls the running cell, or "" if it does not say."""
+    return str(kernel().get_parent().get("metadata", {}).get("cellId", "")) if kernel() else ""
+
+
+def cells_run() -> list[tuple[str, str]]:
+    """Each cell that a person has run, failed ones too, as typed and as plain Python."""
+    if not has_audience():
+        return []
+    history = kernel().shell.history_manager
+    return list(zip(history.input_hist_raw, history.input_hist_parsed, strict=False))
+
+
 def in_lesson() -> bool:
     """Whether the code runs in a course's folder, and not in a learner's own notebook there."""
     folder = enclosing_course(Path.cwd())

@@ -8,6 +8,7 @@ from typing import Any
 import ipywidgets as ui
 
 from tdtutor.lesson import widgets
+from tdtutor.lesson.places import Place
 from tdtutor.render import markup
 from tdtutor.render.comparisons import Board, State, notes_html, state_html
 
@@ -19,14 +20,18 @@ class Toggle:
     """`run(state)` adds an outcome to the board. `edit_warning()` says if the code has changed."""
 
     def __init__(
-        self, board: Board, run: Callable[[State], object], edit_warning: Callable[[], str]
+        self,
+        board: Board,
+        place: Place,
+        run: Callable[[State], object],
+        edit_warning: Callable[[], str],
     ) -> None:
         self._board, self._run, self._edit_warning = board, run, edit_warning
-        variant, setting = opening = board.opening()
-        self._is_moving_controls = self._has_warned = False
+        variant, setting = opening = place.current(board) or board.opening()
+        self._is_moving_controls = False
         self._variant = _chooser(list(board.sources), list(board.sources).index(variant))
         self._knobs = list(map(_chooser, board.knobs.values(), setting))
-        self._map = Map(board, self._pick)
+        self._map = Map(board, place, self._pick)
         self._map.move_to(opening)
         self._notes = ui.HTML(notes_html(board))
         self._screen = ui.HTML(state_html(board, opening, "Not run yet."))
@@ -36,13 +41,13 @@ class Toggle:
             control.observe(self._follow_controls, "index")
             rows.append(widgets.styled(ui.HBox([ui.HTML(markup.text(name)), control]), "choice"))
         self.panel = widgets.panel(*rows, self._map.box, self._notes, self._screen)
+        widgets.styled(self.panel, "toggle")  # JupyterLab scrolls this into view
 
     def warn_of_edits(self) -> bool:
-        """Returns whether the warning is up."""
-        if not self._has_warned and (warning := self._edit_warning()):
+        """Returns whether a warning is up."""
+        if warning := self._edit_warning():
             self._notes.value = markup.card("warn", warning)
-            self._has_warned = True
-        return self._has_warned
+        return bool(warning)
 
     def _follow_controls(self, _change: object) -> None:
         if not self._is_moving_controls:
@@ -72,10 +77,9 @@ class Toggle:
 class Map:
     """A button for each state. In a lesson, its outcome is covered until the learner tries it."""
 
-    def __init__(self, board: Board, pick: Callable[[State], None]) -> None:
-        self._board = board
-        self._is_covered = board.is_lesson
-        self._tried: set[State] = set()
+    def __init__(self, board: Board, place: Place, pick: Callable[[State], None]) -> None:
+        self._board, self._place = board, place
+        self._is_covered = board.is_lesson and not place.is_revealed
         self._current: State | None = None
         self._cells: dict[State, Any] = {}
         # A widget's own layout and style are two more models to send, so the cells share theirs.
@@ -101,14 +105,25 @@ class Map:
 
     def move_to(self, state: State) -> None:
         left, self._current = self._current, state
-        self._tried.add(state)
+        self._place.visit(self._board, state)
         for each in (state, left):
             if each in self._cells:
                 self._draw(each)
-        if self._is_covered and self._tried >= self._cells.keys():
-            self._reveal_all()
+        if self._is_covered and all(self._place.has_tried(self._board, s) for s in self._cells):
+            self._uncover()
+        self._mark_explored()
 
     def _reveal_all(self) -> None:
+        self._place.is_revealed = True
+        self._uncover()
+        self._mark_explored()
+
+    def _mark_explored(self) -> None:
+        """JupyterLab unfolds the lesson when it sees this class."""
+        if self._place.is_explored(self._board):
+            widgets.styled(self.box, "explored")
+
+    def _uncover(self) -> None:
         self._is_covered = False
         for state in self._cells:
             self._draw(state)
@@ -122,7 +137,7 @@ class Map:
                 setattr(cell, name, value)
 
     def _look(self, state: State) -> dict[str, Any]:
-        is_covered = self._is_covered and state not in self._tried
+        is_covered = self._is_covered and not self._place.has_tried(self._board, state)
         outcome = None if is_covered else self._board.outcomes.get(state)
         classes = [f"tdtutor-{outcome.status}"] if outcome else []
         classes += ["tdtutor-current"] * (state == self._current)

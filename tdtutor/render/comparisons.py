@@ -76,6 +76,14 @@ def edited_since_note(names: Sequence[str]) -> str:
     return f"⚠ {listed} changed after this ran. Run this cell again to use the new code."
 
 
+def failed_edit_note(names: Sequence[str]) -> str:
+    listed = ", ".join(f"`{name}`" for name in names)
+    return (
+        f"⚠ This shows the earlier version of {listed}: the cell with your edit failed. "
+        "Fix that cell and run it, and then run this one again."
+    )
+
+
 def pending_note(board: Board) -> str:
     if len(board.outcomes) == board.states:
         return ""

@@ -35,6 +35,9 @@ def test_a_cell_that_was_run_is_saved_even_if_it_fails_or_never_ends(site, lab):
     wait_until(lambda: is_saved("# mine") and is_saved('"execution_count": 1'), seconds=60)
     lab.rewrite_and_run("six = 6", "six = 6 +")
     wait_until(lambda: is_saved("six = 6 +") and is_saved("SyntaxError"), seconds=60)
+    saves = f"Promise.all([1, 2, 3].map(() => {PANEL}.context.save())).then(() => true)"
+    lab.page.evaluate(f"() => {{ {saves}.then(done => {{ window.allSaved = done }}) }}")
+    lab.page.wait_for_function("window.allSaved")  # none of them asked whether to overwrite
     lab.rewrite_and_run("six = 6", "import time; time.sleep(600)")
     wait_until(lambda: is_saved("sleep(600)"), seconds=60)
     lab.shut_down_kernel()

@@ -69,6 +69,8 @@ def test_a_lesson_unfolds_from_the_keyboard_and_is_remembered(site, lab):
     wait_until(lambda: lab.shown_cells() == 5)
     lab.notebook().get_by_role("strong").click()
     press("Enter")
+    wait_until(lambda: lab.shown_cells() == 8)
+    lab.notebook().get_by_role("button", name="Skip and go on").click()
     wait_until(lambda: lab.shown_cells() == 10)
 
 
@@ -90,7 +92,7 @@ def test_no_click_or_key_uncovers_an_answer(lab):
         lambda: lab.command("notebook:merge-cell-above"),
     ):
         reveal()
-        assert "answer=" not in lab.notebook().inner_text()
+        assert "predict(" not in lab.notebook().inner_text()
 
     lab.notebook().get_by_text("This code is folded").dblclick()
     assert "six + 1" not in lab.notebook().inner_text()

@@ -4,6 +4,7 @@ import json
 import linecache
 import sys
 import types
+from contextlib import suppress
 from itertools import count
 
 import pytest
@@ -11,7 +12,9 @@ from support.editing import cell_with
 from support.panels import Panel
 
 from tdtutor import compare, exercise
-from tdtutor.lesson import exercises
+from tdtutor.lesson import comparing, exercises, notebook_io
+from tdtutor.lesson.definitions import failed_edits
+from tdtutor.lesson.places import Place
 
 CELL_NUMBERS = count()
 OLD, NEW = "def pick():\n    return 'old'\n", "def pick():\n    return 'new'\n"
@@ -102,3 +105,39 @@ def test_editing_only_a_helper_is_an_attempt(run, course, cli, tmp_path, monkeyp
 
     assert attempts_after(starter + "def unrelated(): pass") == 0
     assert attempts_after("def mean(table):\n    return 2") == 1
+
+
+@pytest.mark.parametrize(
+    ("edit", "failed"),
+    [
+        (NEW + "    +", ["pick"]),
+        (OLD.replace(":", ""), ["pick"]),
+        ("1 / 0\n" + NEW, ["pick"]),
+        (NEW, []),
+        (OLD + "1 / 0", []),
+        ("def picked(:", []),
+    ],
+)
+def test_an_edit_whose_cell_failed_is_named(run, edit, failed):
+    notebook = run(OLD)
+    with suppress(SyntaxError, ZeroDivisionError):
+        run(edit)
+    assert failed_edits([notebook.pick], [(OLD, OLD), (edit, edit)]) == failed
+
+
+def test_a_rerun_keeps_the_place_by_its_labels(monkeypatch):
+    monkeypatch.setattr(notebook_io, "in_lesson", lambda: True)
+    place = Place()
+    monkeypatch.setattr(comparing, "place_in", lambda *_: place)
+
+    def toggle(*values):
+        return Panel(compare(lambda f, n: f(n), {"buggy": abs, "fixed": str}, n=values))
+
+    toggle(1, 2).cells[3].click()
+    again = toggle(0, 1, 2)
+    assert [control.value for control in again.controls] == ["fixed", "2"]
+    assert again.marks == ["?", "?", "✓ ok", "?", "?", "✓ ok"]
+    again.buttons["Reveal all"].click()
+    without_it = toggle(0, 1)
+    assert [control.value for control in without_it.controls] == ["buggy", "0"]
+    assert "?" not in without_it.marks

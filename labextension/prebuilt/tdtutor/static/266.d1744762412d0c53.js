@@ -236,6 +236,10 @@ button.jp-mod-styled.tdtutor-button:focus-visible,
 .tdtutor-notebook [data-mime-type="application/vnd.jupyter.stderr"] > pre {
   flex: none;
 }
+
+.tdtutor-toggle {
+  scroll-margin-top: 8px;
+}
 `,""]),r.d(o,{},{A:d})},23(t,o,r){var e=r(20),n=r.n(e),a=r(21),d=(r.n(a))()(n());d.push([t.id,`#tdtutor-course:not(.lm-mod-hidden) {
   display: flex;
   flex-direction: column;
