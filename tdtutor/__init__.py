@@ -10,6 +10,7 @@ from tdtutor.errors import course_is_missing
 
 if TYPE_CHECKING:
     from tdtutor.checks.batch import check_batch
+    from tdtutor.checks.diff.functions import diff
     from tdtutor.checks.env.checking import check_env
     from tdtutor.checks.follow.following import follow
     from tdtutor.checks.follow.sources import mark
@@ -28,6 +29,7 @@ __all__ = [
     "check_env",
     "compare",
     "diagnose",
+    "diff",
     "drill",
     "exercise",
     "follow",
@@ -43,6 +45,7 @@ _HOMES = {
     "check_env": "checks.env.checking",
     "compare": "lesson.comparing",
     "diagnose": "diagnosis",
+    "diff": "checks.diff.functions",
     "drill": "lesson.drills.practice",
     "exercise": "lesson.exercises",
     "follow": "checks.follow.following",

@@ -1,8 +1,9 @@
 """Plain descriptions of data and of what is wrong with it. None keeps a tensor or a frame."""
 
+import math
 import os
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 KeyPath = tuple[str, ...]
 Kind = Literal["tensor", "array", "ragged", "spec", "object", "group", "lazy"]
@@ -82,6 +83,26 @@ class SourceLine:
     function: str  # empty at the top level
     text: str
     note: str = ""  # in an origin or a trail, what the line made, such as "[16, 1] float32"
+
+
+class Fingerprint(NamedTuple):
+    """What is kept of a tensor's values, to compare them with another's."""
+
+    size: int = 0
+    checksum: int = 0  # the same for the same numbers, in any order
+    total: float = 0.0
+    norm: float = 0.0
+    # Projections on three fixed random vectors. Those of a difference estimate its norm.
+    first: float = 0.0
+    second: float = 0.0
+    third: float = 0.0
+
+    def distance(self, other: "Fingerprint") -> float:
+        """The norm of the difference, over the larger norm. Zero only for the very same numbers."""
+        if self.size != other.size:
+            return math.inf
+        gap = math.dist(self[4:], other[4:]) / math.sqrt(3) / (max(self.norm, other.norm) or 1)
+        return 0.0 if self.checksum == other.checksum and gap < 1e-6 else max(gap, 1e-9)
 
 
 @dataclass(frozen=True, slots=True)

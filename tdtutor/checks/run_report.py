@@ -16,12 +16,12 @@ _START = r'\{\s*"format": \d+,\s*"checked"'
 Entry = dict[str, Any]
 
 
-def entry_for(name: str, watched: Any, diagnosed: Any) -> Entry:
-    """One script or test as plain data. Either the watch or the diagnosis may be None."""
-    sources = {"diagnose": diagnosed, "watch": watched}
+def entry_for(name: str, watched: Any, diagnosed: Any, compared: Any = None) -> Entry:
+    """One script or test as plain data. Any of the tools' results may be None."""
+    sources = {"diagnose": diagnosed, "watch": watched, "diff": compared}
     return {
         "name": name,
-        "checked": watched.checked if watched else 0,
+        "checked": sum(found.checked for found in (watched, compared) if found),
         "notes": [note for found in sources.values() if found for note in found.notes],
         "findings": [
             {"tool": tool, **_fields(finding)}

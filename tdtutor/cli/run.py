@@ -13,8 +13,10 @@ from types import TracebackType
 from typing import Any
 
 import tdtutor
-from tdtutor.checks.run_report import RunReport, entry_for
+from tdtutor.checks.diff import record
+from tdtutor.checks.run_report import RunReport, entry_for, for_this_rank
 from tdtutor.cli.program import Program, after_import
+from tdtutor.course.files import check_output
 from tdtutor.errors import UserError
 from tdtutor.trace.frames import chain_of, traceback_entries
 
@@ -24,6 +26,7 @@ def configure(parser: ArgumentParser) -> None:
     flag = partial(parser.add_argument, action="store_true")
     flag("--watch", help="record the run, to lead to the line at fault and catch silent bugs")
     flag("--values", help="watch the data too, for the first NaN or infinity")
+    flag("--follow", help="watch where rows, groups or episodes meet, or padding counts")
     flag("--strict", help="watch, and exit with 1 on a finding or if nothing was checked")
     parser.add_argument(
         "--include",
@@ -32,7 +35,10 @@ def configure(parser: ArgumentParser) -> None:
         metavar="PACKAGE",
         help="watch an installed package as your own code",
     )
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the findings here")
+    file = partial(parser.add_argument, type=Path, metavar="FILE")
+    file("--record", help="keep fingerprints of this run's numbers here, for --against")
+    file("--against", help="find the first line whose values differ from that recorded run's")
+    file("--json", help="also write the findings here")
     parser.add_argument("-m", nargs=REMAINDER, dest="module_and_args", help="run a module")
     # One argument for both: given two, argparse would swallow a `--` meant for the script.
     parser.add_argument(
@@ -73,6 +79,12 @@ class _Run:
     def __init__(self, args: Namespace) -> None:
         self._args, self._process = args, os.getpid()
         self._report = RunReport(args.json)
+        self._old = record.load(for_this_rank(args.against)) if args.against else None
+        self._record_to = args.record and for_this_rank(args.record)
+        if args.record:
+            check_output(self._record_to, "--record", "a record of a run", record.START)
+            if args.json and args.json.resolve() == args.record.resolve():
+                raise UserError(f"--record and --json both name {args.json}. Give each its own.")
         is_module = args.module_and_args is not None
         # argparse ends an option's values at `--`, and gives the rest to the script.
         argv = [*(args.module_and_args or ()), *args.script_and_args]
@@ -83,23 +95,38 @@ class _Run:
                     f"--include names {name!r}, which cannot be imported here. "
                     "Give the name that follows `import`, not the one that pip takes."
                 )
-        self._is_watched = bool(args.watch or args.values or args.strict or args.include)
+        self._is_watched = any([args.watch, args.values, args.follow, args.strict, args.include])
+        self._is_recorded = bool(args.record or args.against)
         self._watched: Any = None
+        self._recording: Any = None
+        self._has_finished = False
 
     def execute(self) -> None:
         with ExitStack() as tools:
-            if self._is_watched:
+            if self._is_watched or self._is_recorded:
                 tools.enter_context(after_import("torch", partial(self._start, tools)))
-            self._program.run()
+            try:
+                self._program.run()
+            except SystemExit as ending:
+                self._has_finished = ending.code in (None, 0)
+                raise
+            self._has_finished = True
 
     def _start(self, tools: ExitStack) -> None:
+        args = self._args
         try:
             with self._program.own_imports():
-                watch = tdtutor.watch
-            self._watched = tools.enter_context(watch(self._args.values, self._args.include))
+                if self._is_watched:
+                    watch = tdtutor.watch(args.values, args.include, args.follow)
+                    self._watched = tools.enter_context(watch)
+                if self._is_recorded:
+                    from tdtutor.checks.diff import scripts
+
+                    self._recording = scripts.start(args.include)
+                    tools.enter_context(self._recording.running())
         except UserError as error:  # It is no error of the script's, whose `import` this is.
             print(f"tdtutor: {error}", file=sys.stderr)
-            self._is_watched = False
+            self._is_watched = self._is_recorded = False
             raise SystemExit(2) from None
 
     def conclude(self, error: BaseException | None) -> bool:
@@ -107,20 +134,29 @@ class _Run:
         if os.getpid() != self._process:  # a child that the script forked
             return True
         with self._program.own_imports():
-            sections = {}
+            sections: dict[str, Any] = {}
             is_theirs = isinstance(error, Exception) and not isinstance(error, UserError)
             diagnosed = tdtutor.diagnose(error) if is_theirs else None
             if diagnosed and (diagnosed.findings or diagnosed.errors):
                 sections["diagnosis"] = diagnosed
             if self._is_watched:
                 sections["watch"] = self._watched or tdtutor.watch()
-            self._report.add(entry_for(self._program.argv[0], sections.get("watch"), diagnosed))
+            if self._is_recorded:
+                sections["diff"] = self._compare()
+            watched, compared = sections.get("watch"), sections.get("diff")
+            self._report.add(entry_for(self._program.argv[0], watched, diagnosed, compared))
             with suppress(OSError, ValueError):  # the script may have closed the stream
                 for title, found in sections.items():
                     # In one write, so that the lines of several ranks do not interleave.
                     sys.stderr.write(f"\ntdtutor {title}\n{found!r}\n")
         self._report.write()
-        return self._report.is_clean
+        return self._report.is_clean and (compared is None or compared.checked > 0)
+
+    def _compare(self) -> Any:
+        from tdtutor.checks.diff import scripts
+
+        recording, argv = self._recording or scripts.start(()), self._program.argv
+        return scripts.conclude(recording, argv, self._has_finished, self._old, self._record_to)
 
 
 def _print_traceback(error: BaseException) -> None:
@@ -142,7 +178,7 @@ def _without_own_frames(error: BaseException) -> TracebackType | None:
     shown = None
     for step in reversed(list(traceback_entries(error))):
         module = str(step.tb_frame.f_globals.get("__name__"))
-        if not module.startswith(("tdtutor.cli.", "tdtutor.trace.")):
+        if not module.startswith(("tdtutor.cli.", "tdtutor.trace.", "tdtutor.checks.diff.")):
             shown = TracebackType(shown, step.tb_frame, step.tb_lasti, step.tb_lineno)
     return shown
 

@@ -36,6 +36,8 @@ REDUCTIONS = names("""
     sum mean amax amin max min argmax argmin std var norm linalg_norm linalg_vector_norm logsumexp
     prod any all median nansum nanmean count_nonzero
 """)
+# These use a tensor's values, and make no tensor.
+READS = names("backward item tolist numpy __array__ __float__ __int__ __format__ __repr__")
 JOINS = names("stack cat vstack hstack")
 REORDERINGS = names("transpose permute t T mT movedim swapaxes swapdims")
 RESHAPES = names("view reshape flatten unflatten view_as reshape_as ravel")

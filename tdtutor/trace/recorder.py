@@ -19,7 +19,7 @@ from tdtutor.trace.data_sources import data_source_in
 from tdtutor.trace.failures import attach
 from tdtutor.trace.graph import FINITE, UNSEEN, CallSite, Graph, TensorNode, Write
 from tdtutor.trace.hidden_calls import address_under_vmap, has_address, hidden_call
-from tdtutor.trace.operations import COPIES, FACTORIES, JOINS, Op, op_of
+from tdtutor.trace.operations import COPIES, FACTORIES, JOINS, READS, Op, op_of
 
 Observer = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any], Any, CallSite], None]
 
@@ -59,6 +59,22 @@ class Listener(Protocol):
         """Tensors were stacked or concatenated."""
 
 
+class Tap(Protocol):
+    """Hears of every call, with its live tensors, to read their values."""
+
+    def on_call(
+        self,
+        op: Op,
+        args: Any,
+        kwargs: Any,
+        inputs: list[Tensor],
+        outputs: list[Tensor],
+        site: CallSite,
+    ) -> None: ...
+
+    def on_read(self, op: Op, args: Any, site: CallSite) -> None: ...
+
+
 class Recorder(TorchFunctionMode):
     def __init__(
         self,
@@ -70,6 +86,7 @@ class Recorder(TorchFunctionMode):
         self.files = Files(include)
         self.graph = Graph(self.files.is_users, values)
         self.listener: Listener | None = None
+        self.tap: Tap | None = None
         self.observer = observer
         self.follower: Any = None  # carries the labels of elements, on request
         self.calls: Counter[str] = Counter()  # by library; "" is the user's code and torch's layers
@@ -129,7 +146,7 @@ class Recorder(TorchFunctionMode):
             result = func(*args, **kwargs) if kwargs else func(*args)
         try:
             op = self._ops.get(func) or self._learn(func)
-            if op.is_query or self.has_ended:
+            if (op.is_query and not (self.tap and op.name in READS)) or self.has_ended:
                 return result
             files = self.files
             frame: Any = sys._getframe(1)
@@ -162,6 +179,8 @@ class Recorder(TorchFunctionMode):
         """This runs for every call, so it is written for speed."""
         name = op.name
         made = args[0] if op.is_in_place and args else result
+        if self.tap and name in READS:
+            self.tap.on_read(op, args, self.graph.site_of(frame))
         if _is_tensor[type(made)]:
             outputs = [made]
         elif name == "backward":
@@ -223,6 +242,8 @@ class Recorder(TorchFunctionMode):
             if len(self._by_address) > _MOST_REMEMBERED:
                 self._by_address.clear()
             self._by_address[tensor.data_ptr()] = node
+        if self.tap:
+            self.tap.on_call(op, args, kwargs or {}, inputs, outputs, node.site)
         if self.observer:
             self.observer(func, args, kwargs or {}, result, node.site)
 

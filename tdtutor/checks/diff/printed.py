@@ -1,0 +1,217 @@
+"""The numbers that a program prints or logs, without those that come from a clock."""
+
+import ast
+import linecache
+import logging
+import re
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from tdtutor.trace.patches import Patch
+
+_NUMBER = re.compile(
+    r"(?<![\w./\\-])-?(?:\d{1,30}(?:\.\d{0,30})?(?:e[-+]?\d{1,2})?|nan|inf)(?![\w/\\-]*[\d\\]|[a-z_])"
+    r"|(?<=\d/)\d{1,30}(?![\w./])|(?<![\w./\\-])\d{1,30}(?=/\d)"
+)
+_LONGEST_LINE = 4_000
+# What is read from these differs from run to run, and says nothing about the training.
+_CLOCKS = frozenset(
+    ("time", "timeit", "datetime", "psutil", "resource", "tracemalloc", "uuid", "tempfile")
+)
+_GAUGES = re.compile(r"getpid|elapsed_time|(max_)?memory_(allocated|reserved)|mem_get_info")
+
+
+class Number(NamedTuple):
+    value: float
+    text: str
+    key: int  # a digest of the line's words, and of the number's place among them
+    is_timeless: bool
+
+    @property
+    def unit(self) -> str:
+        """Of its last digit. A whole number is exact."""
+        exponent = Decimal(self.text).as_tuple().exponent
+        return f"1e{exponent}" if isinstance(exponent, int) and exponent else "0"
+
+    def shows(self, read: float | None) -> bool:
+        """With fewer than three digits, it could agree by chance."""
+        is_long = len(Decimal(self.text).as_tuple().digits) >= 3
+        return read is not None and is_long and abs(read - self.value) <= float(self.unit) * 0.501
+
+
+@contextmanager
+def listening(
+    on_line: Callable[[str, bool], None], is_users: Callable[[str], bool]
+) -> Iterator[None]:
+    """Pass on each line of standard output and of the user's logging, and whether they wrote it.
+
+    The stream stays the same object, so the program sees no change in it.
+    """
+    stream: Any = sys.stdout
+    call_handlers, pending, is_logging = logging.Logger.callHandlers, "", False
+
+    def write(text: str) -> int:
+        nonlocal pending
+        count = original(text)
+        if not is_logging:
+            *lines, pending = (pending[-_LONGEST_LINE:] + text).split("\n")
+            caller = sys._getframe().f_back
+            for line in lines:
+                on_line(line, caller is not None and is_users(caller.f_code.co_filename))
+        return count
+
+    def log(logger: logging.Logger, record: logging.LogRecord) -> None:
+        nonlocal is_logging
+        is_logging = True
+        try:
+            call_handlers(logger, record)
+        finally:
+            is_logging = False
+        if is_users(record.pathname) and type(message := vars(record).get("message")) is str:
+            on_line(message, True)
+
+    patch, attributes = Patch(logging.Logger, "callHandlers", log), getattr(stream, "__dict__", {})
+    original: Any = getattr(stream, "write", None)
+    earlier = attributes.get("write")
+    attributes["write"] = write
+    patch.install()
+    try:
+        yield
+    finally:
+        patch.remove()
+        if attributes.get("write") is write:
+            del attributes["write"]
+            attributes.update({"write": earlier} if earlier else {})
+
+
+def numbers_in(line: str, is_direct: bool, is_users: Callable[[str], bool]) -> list[Number]:
+    """Called while the line is being printed."""
+    line = line[:_LONGEST_LINE]
+    if not (found := list(_NUMBER.finditer(line))):
+        return []
+    labels = _timeless_labels(is_users) if is_direct else ()
+    words = "".join(re.sub(r"[\d.]+", "", _NUMBER.sub("#", line)).split())
+    return [
+        Number(
+            float(match[0]),
+            match[0],
+            zlib.crc32(ascii((words, at)).encode()),
+            labels is None or line[: match.start()].rstrip().endswith(labels),
+        )
+        for at, match in enumerate(found)
+    ]
+
+
+def _timeless_labels(is_users: Callable[[str], bool]) -> tuple[str, ...] | None:
+    """None if no clock reaches this print. Otherwise, the words before each value that has none."""
+    places, frame = [], sys._getframe().f_back
+    while frame:
+        if is_users(frame.f_code.co_filename):
+            places.append((frame.f_code.co_filename, frame.f_lineno or 0))
+        frame = frame.f_back
+    files = {name for name, _ in places} | _user_files(len(sys.modules), is_users)
+    return _labels_at(tuple(places), frozenset((name, _source_id(name)) for name in files))
+
+
+def _source_id(filename: str) -> int:
+    return id(linecache.getlines(filename))
+
+
+@lru_cache(maxsize=1)
+def _user_files(count: int, is_users: Callable[[str], bool]) -> frozenset[str]:
+    return frozenset(user_files(is_users))
+
+
+def user_files(is_users: Callable[[str], bool]) -> list[str]:
+    """The source of each module of the user's that has been imported."""
+    modules = (each for each in list(sys.modules.values()) if issubclass(type(each), type(sys)))
+    files = (object.__getattribute__(module, "__dict__").get("__file__") for module in modules)
+    found = (name for name in files if type(name) is str and name.endswith(".py"))
+    return sorted({name for name in found if is_users(name) and linecache.getlines(name)})
+
+
+@lru_cache(maxsize=1_024)
+def _labels_at(
+    places: tuple[tuple[str, int], ...], files: frozenset[tuple[str, int]]
+) -> tuple[str, ...] | None:
+    trees, timed = _timed_names(files)
+    labels: list[str] | None = None
+    for filename, number in places:
+        if filename not in trees:
+            continue
+        calls = (node for node in ast.walk(trees[filename]) if isinstance(node, ast.Call))
+        for call in calls:
+            if call.lineno <= number <= (call.end_lineno or 0) and _is_timed(call, timed):
+                labels = [*(labels or ()), *_labels_in(call, timed)]
+        if labels is not None:
+            return tuple(labels)
+    return None
+
+
+def _labels_in(call: ast.Call, timed: set[str]) -> Iterator[str]:
+    """From `f"loss {loss}"` and `print("loss", loss)`."""
+    runs = [call.args, *(n.values for n in ast.walk(call) if isinstance(n, ast.JoinedStr))]
+    for parts in runs:
+        for label, value in zip(parts, parts[1:], strict=False):
+            text = str(label.value) if isinstance(label, ast.Constant) else ""
+            if re.search(r"[^\W\d]", text) and not _is_timed(value, timed):
+                yield text.strip()
+
+
+@lru_cache(maxsize=4)
+def _timed_names(files: frozenset[tuple[str, int]]) -> tuple[dict[str, ast.AST], set[str]]:
+    """The names that a clock's reading is assigned to, at any remove and in any scope."""
+    trees: dict[str, ast.AST] = {}
+    for name, _ in files:
+        with suppress(SyntaxError, ValueError):
+            trees[name] = ast.parse("".join(linecache.getlines(name)))
+    timed, flows = set(_CLOCKS), []
+    for node in (node for tree in trees.values() for node in ast.walk(tree)):
+        match node:
+            case ast.ImportFrom(module=module) if module in _CLOCKS:
+                timed |= {alias.asname or alias.name for alias in node.names}
+            case ast.alias(name=name, asname=str(alias)) if name in _CLOCKS:
+                timed.add(alias)
+            case ast.Assign(targets=[*_, target], value=value) | (
+                ast.AugAssign(target=target, value=value)
+                | ast.AnnAssign(target=target, value=ast.expr() as value)
+                | ast.NamedExpr(target=target, value=value)
+                | ast.For(target=target, iter=value)
+                | ast.comprehension(target=target, iter=value)
+                | ast.withitem(optional_vars=ast.expr() as target, context_expr=value)
+                | ast.Call(func=ast.Attribute(target, "append" | "update"), args=[value])
+            ):
+                flows.append((_targets(target), _names(value)))
+            case ast.FunctionDef():
+                returns = (each for each in ast.walk(node) if isinstance(each, ast.Return))
+                flows += [({node.name}, _names(each)) for each in returns]
+    while more := {n for to, sources in flows if _any_timed(sources, timed) for n in to} - timed:
+        timed |= more
+    return trees, timed
+
+
+def _targets(node: ast.AST) -> set[str]:
+    match node:
+        case ast.Name(id=name) | ast.Attribute(attr=name):
+            return {name}
+        case ast.Subscript(value=inner) | ast.Starred(value=inner):
+            return _targets(inner)
+    return {name for part in getattr(node, "elts", ()) for name in _targets(part)}
+
+
+def _names(node: ast.AST) -> set[str]:
+    parts = (each for each in ast.walk(node) if isinstance(each, ast.Name | ast.Attribute))
+    return {each.id if isinstance(each, ast.Name) else each.attr for each in parts}
+
+
+def _any_timed(names: set[str], timed: set[str]) -> bool:
+    return not names.isdisjoint(timed) or any(map(_GAUGES.fullmatch, names))
+
+
+def _is_timed(node: ast.AST, timed: set[str]) -> bool:
+    return _any_timed(_names(node), timed)
