@@ -115,3 +115,13 @@ def callers_of(user: FrameType, files: Files) -> list[FrameType]:
         if files[frame.f_code.co_filename] is USER:
             found.append(frame)
     return found
+
+
+def has_compiled() -> bool:
+    dynamo = sys.modules.get("torch._dynamo.utils")
+    return bool(dynamo and dynamo.counters.get("stats", {}).get("unique_graphs"))
+
+
+def may_run_compiled() -> bool:
+    """Something in this process was compiled, scripted or traced, and no mode sees into it."""
+    return has_compiled() or bool(torch.jit._state._python_cu.get_functions())

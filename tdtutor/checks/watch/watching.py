@@ -1,6 +1,5 @@
 """`watch()`: record a run, and catch the bugs in it that raise nothing."""
 
-import sys
 from collections import Counter
 from collections.abc import Iterable
 from types import FrameType
@@ -21,7 +20,7 @@ from tdtutor.render.findings import FindingList, Findings
 from tdtutor.render.plain import noun_for
 from tdtutor.render.view import View
 from tdtutor.trace import TorchCall
-from tdtutor.trace.callers import Files
+from tdtutor.trace.callers import Files, has_compiled
 from tdtutor.trace.graph import Graph, TensorNode
 from tdtutor.trace.recorder import Observer, Recorder
 
@@ -96,7 +95,7 @@ class Watch(View):
                 f"Not checked: operations inside installed code ({', '.join(packages)}). "
                 f'To check a package as your own, pass `include=["{packages[0]}"]`.'
             )
-        if _has_compiled():
+        if has_compiled():
             notes.append("Not checked: code that ran under `torch.compile`.")
         if self._was_lost:
             notes.append("Not checked: what ran after an interrupt that the program caught.")
@@ -174,11 +173,6 @@ def _is_ordinary(tensor: Tensor) -> bool:
         if not _READ.isdisjoint(vars(kind)):
             return False
     return not tensor.is_nested
-
-
-def _has_compiled() -> bool:
-    dynamo = sys.modules.get("torch._dynamo.utils")
-    return bool(dynamo and dynamo.counters.get("stats", {}).get("unique_graphs"))
 
 
 def watch(values: bool = False, include: Iterable[str] = (), follow: bool = False) -> Watch:

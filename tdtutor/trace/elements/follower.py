@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from tdtutor.trace import modes
-from tdtutor.trace.callers import route_to
+from tdtutor.trace.callers import may_run_compiled, route_to
 from tdtutor.trace.elements import labels as ch
 from tdtutor.trace.elements.carrying import Carrier, quietly
 from tdtutor.trace.elements.events import Event, Kind
@@ -131,7 +131,8 @@ class Follower:
             shadow = self.shadows.of(tensor) if isinstance(tensor, Tensor) else None
             try:
                 labels = shadow.read(tensor) if shadow else None
-            except ch.Lost:
+            except ch.Lost as error:
+                self.lose(f"a tensor {error}")
                 return None
         return (
             None if shadow is None or labels is None else (labels, self.batches[shadow.batch - 1])
@@ -191,7 +192,8 @@ class Follower:
             if node and node.name == UNSEEN and not node.is_parameter and node not in self.roles:
                 self.roles[node] = Role(0)
                 has_rows = len(node.shape) > 1 and node.shape[0] == batch.pieces.rows
-                is_made = tensor.grad_fn is not None or (has_rows and tensor.is_floating_point())
+                may_be_made = has_rows and tensor.is_floating_point() and may_run_compiled()
+                is_made = tensor.grad_fn is not None or may_be_made
                 if is_made and is_dense(tensor) and not self.shadows.of(tensor):
                     self.lose("it uses a tensor that is not marked, or comes from compiled code")
 

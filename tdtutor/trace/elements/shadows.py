@@ -35,8 +35,20 @@ class Shadow:
 
     def read(self, tensor: Tensor) -> Labels | None:
         layout = shape, strides, offset = _layout_of(tensor)
-        if tensor.element_size() != self.item_size:
-            raise Lost("reads memory as another dtype")
+        if (item_size := tensor.element_size()) == self.item_size:
+            return self._read(layout)
+        # As `view_as_real` and `view_as_complex` see the same memory.
+        if (parts := self.item_size // item_size) > 1:
+            self._cells()
+            self.layout = self.labels = None
+            self.item_size, self.size, self.grain = item_size, self.size * parts, self.grain * parts
+            return self._read(layout)
+        parts = item_size // self.item_size
+        labels = self._read(((*shape, parts), (*(s * parts for s in strides), 1), offset * parts))
+        return None if labels is None else labels.max(-1)
+
+    def _read(self, layout: Layout) -> Labels | None:
+        shape, strides, offset = layout
         if layout == self.layout:
             return self.labels
         if 0 in shape:
