@@ -55,10 +55,14 @@ def _called(node: TensorNode | None, operation: str = "") -> str:
     name = node.name if node else operation
     is_index = name in ("__getitem__", "__setitem__")
     text = "the indexing" if is_index else f"`{_SPELLINGS.get(name, name.strip('_'))}`"
-    if node is None or node.called_by_user or name in _SPELLINGS and _SPELLINGS[name][0].isupper():
+    if node is None or node.called_by_user:
         return text
-    inside = f"`{node.layer.name}`" if node.layer else node.library or "a layer"
-    return f"{text}, inside {inside}"
+    if node.library and not node.library.startswith("torch."):
+        return f"{text}, inside {node.library}"
+    if node.layer:
+        is_same = name in _RECURRENT or node.layer.name.lower() in name.replace("_", "")
+        return f"`{node.layer.name}`" if is_same else f"{text}, inside `{node.layer.name}`"
+    return f"{text}, inside {node.library or 'a layer'}"
 
 
 def _in(event: Event) -> str:

@@ -77,6 +77,6 @@ def examples_of(labels: Labels, where: Flags) -> tuple[Labels, Labels]:
     for channel in _NAMING:
         keys = keys * 1_000_003 + chosen[channel]
     _, firsts, which = np.unique(keys, return_index=True, return_inverse=True)
-    order = np.argsort(firsts)
+    order = np.lexsort((firsts, ~ch.mixes_rows(chosen[:, firsts])))  # Two rows are the graver.
     numbers[where] = np.minimum(np.argsort(order)[which], _MOST_EXAMPLES - 1)
     return chosen[:, firsts[order][:_MOST_EXAMPLES]], numbers

@@ -163,7 +163,7 @@ class Flow:
             return labels
         gather = gather or (lambda each: ch.over(each, dims))
         if labels[ch.POOLED].any() and ((labels[ch.POOLED] == 0) & (labels[ch.STEP] > 0)).any():
-            labels = ch.only(labels, labels[ch.POOLED] != SHARED)
+            labels = ch.only(labels, (labels[ch.POOLED] == 0) | (labels[ch.POOLED] >= STRONG))
         pooled = self._pool_padding(labels, gather, dims) if labels[ch.PADDING].any() else None
         pooled = gather(labels) if pooled is None else pooled
         mixed = ch.is_mixed(pooled)

@@ -162,7 +162,11 @@ def moved_by_each_piece(source, x, pieces):
     owners = np.broadcast_to(pieces.finest, (pieces.rows, T if pieces.time_dim else 1))
     place = [1, 1, 1]
     place[pieces.row_dim] = pieces.rows
-    owners = torch.tensor(owners).reshape(*owners.shape, 1) if pieces.time_dim else torch.tensor(owners).view(place)
+    owners = (
+        torch.tensor(owners).reshape(*owners.shape, 1)
+        if pieces.time_dim
+        else torch.tensor(owners).view(place)
+    )
     noise = torch.rand(x.shape, generator=torch.Generator().manual_seed(2)) + 0.2
     before = run(source, x.clone())
     for piece in range(pieces.size):
@@ -203,13 +207,19 @@ def test_gradients_and_random_numbers_are_as_without_following(source):
             continue
         if result.requires_grad:
             result.square().sum().backward()
-        seen.append((result.tolist(), x.grad is not None and x.grad.tolist(), torch.rand(3).tolist()))
+        seen.append(
+            (result.tolist(), x.grad is not None and x.grad.tolist(), torch.rand(3).tolist())
+        )
     assert seen[0] == seen[1]
 
 
 @pytest.mark.parametrize(
     "source",
-    ["F.interpolate(x.mT, size=9, mode='linear')", "x.to_sparse()", "torch.linalg.eigvals(x[:, :4])"],
+    [
+        "F.interpolate(x.mT, size=9, mode='linear')",
+        "x.to_sparse()",
+        "torch.linalg.eigvals(x[:, :4])",
+    ],
 )
 def test_a_call_with_no_rule_is_noted_and_not_guessed(source):
     x = torch.randn(B, T, D)

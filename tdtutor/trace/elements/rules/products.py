@@ -116,6 +116,14 @@ def linear(flow: Flow, out: Any, input: Tensor, weight: Tensor, bias: Any = None
     return flow.combine(labels, operand(flow, bias))
 
 
+@rule("_grouped_mm")
+def grouped_mm(flow: Flow, out: Any, tokens: Tensor, experts: Tensor, *args: Any, **_: Any) -> Any:
+    """A mixture of experts: each token meets only its expert's weights."""
+    if flow.of(experts) is not None or experts.ndim != 3:
+        raise ch.Lost("has data in its weights")
+    return features(flow, tokens)
+
+
 def features(flow: Flow, tensor: Any) -> Labels | None:
     """The labels of a layer's input, pooled over its last dim."""
     labels = flow.of(tensor)
