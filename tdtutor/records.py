@@ -162,6 +162,7 @@ class Outcome:
     has_nan: bool = False
     # What each line of the variant made, by its index. Outcomes that differ only here are alike.
     shapes: tuple[tuple[int, str], ...] = field(default=(), compare=False)
+    values: tuple[tuple[int, Fingerprint], ...] = field(default=(), compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)

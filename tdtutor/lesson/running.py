@@ -30,7 +30,7 @@ def run(
 ) -> Outcome:
     """Call under `watch`, capturing prints, warnings and figures. Only an interrupt gets out.
 
-    The outcome has the shapes that the lines of `source` made.
+    The outcome has the shapes and values that the lines of `source` made.
     """
     figures_before = _open_figures()
     shapes = SourceShapes(source)
@@ -50,6 +50,7 @@ def run(
         figures=tuple(_take_figure(number) for number in sorted(_open_figures() - figures_before)),
         # A tool such as check_batch calls the variant again on pieces that the user never made.
         shapes=shapes.by_line(first_runs_only=bool(outcome.display)),
+        values=shapes.values(first_runs_only=bool(outcome.display)),
     )
 
 

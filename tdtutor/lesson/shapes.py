@@ -1,4 +1,4 @@
-"""The shapes that the statements of one variant made in one run.
+"""The shapes and values that the statements of one variant made in one run.
 
 The recorder gives the torch calls that a statement makes itself. What the statement assigns or
 returns may be a TensorDict or a numpy array, so a trace function reads that.
@@ -6,22 +6,27 @@ returns may be a TensorDict or a numpy array, so a trace function reads that.
 
 import ast
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
 from typing import Any
 
+from tdtutor.checks.diff.arguments import leaves_of
 from tdtutor.course.sources import Source
 from tdtutor.layout.describing import family_of
+from tdtutor.records import Fingerprint
 from tdtutor.render.listings import RAISES
 from tdtutor.render.plain import shape_text
 from tdtutor.trace.callers import route_to
+from tdtutor.trace.fingerprints import combined, fingerprint
 from tdtutor.trace.frames import traceback_entries
 from tdtutor.trace.graph import CallSite
+from tdtutor.trace.operations import UNINITIALISED
 
 MOST_SHOWN = 3  # steps of one statement, different runs of it, or items of a tuple
 
+_MOST_VALUES = 200  # runs of one statement
 _SIMPLE = (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Return, ast.Expr, ast.Raise)
 
 
@@ -33,10 +38,19 @@ class SourceShapes:
         self._running: dict[FrameType, ast.stmt | None] = {}
         self._steps: defaultdict[ast.stmt, list[str]] = defaultdict(list)  # of its present run
         self._notes: defaultdict[int, list[str]] = defaultdict(list)  # by the index of a line
+        self._values: list[tuple[int, Fingerprint]] = []  # in the order in which they were made
+        self._counts: Counter[ast.stmt] = Counter()
+        self._stored: dict[ast.stmt, Any] = {}  # what its present run wrote, as to `buffer[t]`
 
     def by_line(self, first_runs_only: bool) -> tuple[tuple[int, str], ...]:
         lines = sorted(self._notes.items())
         return tuple((at, notes[0] if first_runs_only else _runs(notes)) for at, notes in lines)
+
+    def values(self, first_runs_only: bool) -> tuple[tuple[int, Fingerprint], ...]:
+        firsts: dict[int, Fingerprint] = {}
+        for at, value in self._values:
+            firsts.setdefault(at, value)
+        return tuple(firsts.items() if first_runs_only else self._values)
 
     @contextmanager
     def traced(self) -> Iterator[None]:
@@ -56,6 +70,8 @@ class SourceShapes:
     def observe(self, function: Any, args: Any, kwargs: Any, result: Any, site: CallSite) -> None:
         """The recorder calls this after each torch call."""
         statement = self._statement_at(*site.place)
+        if statement and getattr(function, "__name__", "") == "__setitem__":
+            self._stored[statement] = args[2]
         if statement is None or family_of(result) != "tensor":
             return
         frame: Any = sys._getframe()
@@ -100,6 +116,16 @@ class SourceShapes:
             notes = self._notes[statement.lineno - 1]
             if note not in notes and len(notes) <= MOST_SHOWN:
                 notes.append(note)
+        stored = self._stored.pop(statement, None)
+        self._note_value(statement, value if result else stored)
+
+    def _note_value(self, statement: ast.stmt, value: Any) -> None:
+        if value is None or self._counts[statement] >= _MOST_VALUES or _allocates(statement):
+            return
+        self._counts[statement] += 1
+        leaves = [leaf for _, leaf in leaves_of(value) if family_of(leaf) in ("tensor", "array")]
+        if parts := list(filter(None, map(fingerprint, leaves))):
+            self._values.append((statement.lineno - 1, combined(parts)))
 
     def _note_error(self, error: BaseException) -> None:
         places = [
@@ -110,6 +136,11 @@ class SourceShapes:
                 notes = self._notes[statement.lineno - 1]
                 notes[MOST_SHOWN - 1 :] = [RAISES]
                 return
+
+
+def _allocates(statement: ast.stmt) -> bool:
+    """What `empty` gives is whatever the memory held."""
+    return any(getattr(node, "attr", "") in UNINITIALISED - {"set"} for node in ast.walk(statement))
 
 
 def _runs(notes: list[str]) -> str:

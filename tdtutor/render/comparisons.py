@@ -100,7 +100,7 @@ def comparison_text(board: Board) -> str:
         grid.append([board.describe(setting), *marks])
     blocks = [*board.notes, columns(grid), pending_note(board)]
     for variant, source in board.sources.items():
-        lines = listing(board.sources[board.first_variant], source, {}, {})
+        lines = listing(board.sources[board.first_variant], source)
         parts = [f"{line.sign} {line.text}" for line in lines if line.sign != " "]
         for outcome, states in _grouped(board, variant, board.outcomes.__getitem__).items():
             where = _where(board, states)
@@ -201,8 +201,7 @@ def _title(board: Board, variant: str) -> str:
 def _lines(board: Board, state: State) -> list[Line]:
     pair = [(board.first_variant, state[1]), state]
     before, after = (board.sources[variant] for variant, _ in pair)
-    shapes = [dict(board.outcomes[each].shapes) if each in board.outcomes else {} for each in pair]
-    return listing(before, after, *shapes)
+    return listing(before, after, [board.outcomes.get(each) for each in pair])
 
 
 def _listing_html(board: Board, state: State) -> str:

@@ -70,7 +70,7 @@ def _finding(finding: Finding) -> Any:
 def _outcome(outcome: Outcome) -> Any:
     if outcome.display_facts:
         outcome = replace(outcome, text="", display="")
-    facts = fields_of(outcome)
+    facts = fields_of(replace(outcome, values=()))  # Their last digits differ between machines.
     if outcome.line:
         facts["line"] = outcome.line.text  # Its number is not shown.
     if outcome.figures:

@@ -122,3 +122,57 @@ def test_under_check_batch_a_line_shows_the_whole_batch_and_not_the_pieces():
 
     outcome = compare(lambda f: check_batch(f, torch.rand(4, 3)), {"a": leaky}).outcome("a")
     assert (outcome.status, outcome.shapes) == ("wrong", ((1, "[4, 3]"),))
+
+
+def marked(first, second):
+    comparison = compare(lambda f: f(torch.arange(12.0).view(3, 4)), {"a": first, "b": second})
+    rows = BeautifulSoup(comparison.html(), "html.parser").select("pre > span")
+    return [[part.text.strip("+ ") for part in row.children] for row in rows if "◀" in row.text]
+
+
+def test_where_the_shapes_agree_the_first_other_values_are_marked():
+    def columns(x):
+        scaled = x / 3
+        weights = scaled.softmax(0)
+        return weights * 2
+
+    def rows(x):
+        scaled = x * (1 / 3)
+        weights = scaled.softmax(1)
+        return weights * 2
+
+    def rounded(x):
+        scaled = x * (1 / 3)
+        weights = scaled.log_softmax(0).exp()
+        return weights * 2
+
+    def clamped(x):
+        scaled = x / 3
+        scaled = scaled.clamp(max=1)
+        weights = scaled.softmax(0)
+        return weights * 2
+
+    mark = "[3, 4] ◀ first difference: other values"
+    assert marked(columns, rows) == [["weights = scaled.softmax(1)", mark]]
+    assert marked(columns, clamped) == [["scaled = scaled.clamp(max=1)", mark]]
+    assert marked(columns, rounded) == []
+
+
+def test_in_a_loop_the_mark_follows_time_and_passes_over_unwritten_memory():
+    def summed(x):
+        out, carry = torch.empty(3, 4), 0
+        for t in range(3):
+            now = x[t] + carry
+            out[t] = now
+            carry = now * 0.9
+        return out
+
+    def reset(x):
+        out, carry = torch.empty(3, 4), 0
+        for t in range(3):
+            now = x[t] + carry
+            out[t] = now
+            carry = now * 0.9 * (t != 1)
+        return out
+
+    assert [line for line, _ in marked(summed, reset)] == ["carry = now * 0.9 * (t != 1)"]

@@ -71,7 +71,7 @@ def _values(parting: Parting, both: str) -> Cause:
     moved = next((pair for pair in others if pair[0].line.text != pair[1].line.text), None)
     said, fix = _lost_line(parting), _LOOK
     if old.value and new.value and old.value.size > 1 and old.value[:2] == new.value[:2]:
-        said = "They are the same numbers in another order."
+        said = ""
         fix = "Check the order of the rows and dims: a shuffle, a reshape or a join."
     elif old.dtype != new.dtype and old.op == new.op:
         said, fix = f"The dtype was {old.dtype}, and is now {new.dtype}.", "Check where it is set."
@@ -161,9 +161,15 @@ def both_values(old: Entry, new: Entry) -> tuple[str, str]:
     """With as few digits as tell them apart."""
     for digits in (3, 4, 5, 6):
         was, now = _described(old, digits), _described(new, digits)
+        if old.value and new.value and old.value[:2] == new.value[:2] and old.value.checksum:
+            break  # Their sums differ only by rounding.
         if was.removeprefix(old.layout) != now.removeprefix(new.layout):
             return was, now
-    return _described(old, 3), _described(new, 3)
+    was, now = _described(old, 3), _described(new, 3)
+    if was.removeprefix(old.layout) == now.removeprefix(new.layout) and old.value and new.value:
+        is_reordered = old.value.checksum == new.value.checksum
+        now += ", in another order" if is_reordered else ", of other numbers"
+    return was, now
 
 
 def _described(entry: Entry, digits: int) -> str:
