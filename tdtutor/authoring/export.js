@@ -2,6 +2,8 @@
 // Without it the page still reads: pauses are <details>, and every state is in the HTML.
 "use strict";
 
+const ENOUGH_STATES = 4; // as in lesson/places.py
+
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 
 function element(tag, properties = {}, ...children) {
@@ -12,15 +14,19 @@ function element(tag, properties = {}, ...children) {
 
 const button = (label, onclick) => element("button", { type: "button", onclick }, label);
 
+function goOnAfter(output) {
+  const pause = output.closest(".cell").nextElementSibling;
+  if (pause?.matches(".pause")) pause.open = true;
+}
+
 function wirePrediction(prediction) {
   const options = all(".option", prediction);
-  const pause = prediction.closest(".cell").nextElementSibling;
   for (const option of options) {
     option.onclick = () => {
       const reply = option.querySelector("template").content.cloneNode(true);
       prediction.querySelector("[role=status]").replaceChildren(reply);
       options.forEach((each) => each.setAttribute("aria-pressed", each === option));
-      if (pause?.matches(".pause")) pause.open = true;
+      goOnAfter(prediction);
     };
   }
 }
@@ -81,6 +87,7 @@ function wireComparison(root) {
       control.setAttribute("aria-pressed", id === shown);
     }
     reveal.style.visibility = uncovered.size < cells.length ? "" : "hidden";
+    if (uncovered.size >= Math.min(ENOUGH_STATES, cells.length)) goOnAfter(root);
   }
   show(current);
 }

@@ -19,6 +19,7 @@ from tdtutor.lesson.predicting import PREDICTION_MIME
 from tdtutor.render import lessons, markup
 
 LIVE_ONLY = "live-only"
+_TOGGLE = ".tdtutor-compare"
 
 _NEEDS_A_NOTEBOOK = re.compile(
     r"shift\s*[+-]\s*(enter|return)|\bpress Hint\b|\.hint\(\)", re.IGNORECASE
@@ -64,7 +65,8 @@ def cells_html(course: Course, name: str, solutions: bool) -> BeautifulSoup:
     _fold(page)
     for table in page.select(".text_cell table"):
         table.wrap(page.new_tag("div", attrs={"class": "wide"}))
-    for cell_html in reversed(page.select(f".celltag_{notebooks.PAUSE}")):
+    stops = f".celltag_{notebooks.PAUSE}" + f", .cell:has({_TOGGLE})" * bool(course.lesson_in(name))
+    for cell_html in reversed(page.select(stops)):
         _pause_after(cell_html)
     return page
 
@@ -160,7 +162,10 @@ def _pause_after(cell: Tag) -> None:
     """Move all that follows into a <details>, which also opens without JavaScript."""
     rest = cell.find_next_siblings()
     if rest:
-        details = _parsed('<details class="pause"><summary>Go on</summary></details>').contents[0]
+        label = "Go on without trying the states" if cell.select_one(_TOGGLE) else "Go on"
+        details = _parsed(f'<details class="pause"><summary>{label}</summary></details>').contents[
+            0
+        ]
         assert isinstance(details, Tag)
         details.extend(rest)
         cell.insert_after(details)

@@ -111,7 +111,7 @@ def test_a_lesson_unfolds_and_toggles_offline_on_a_phone(export_with):
         tab.get_by_role("button", name="Four").click()
         assert shows("You chose A. It is B") and shows("Find the cause")
 
-        tab.get_by_label("Show everything").check()
+        tab.get_by_text("Go on", exact=True).locator("visible=true").click()
         cells = tab.locator(".map button")
         assert cells.all_inner_texts() == ["?", "?", "?", "✗", "?", "?"]
         assert shows("✗ Raises") and not shows("against buggy")
@@ -119,10 +119,16 @@ def test_a_lesson_unfolds_and_toggles_offline_on_a_phone(export_with):
         assert shows("the mean of ones came out as [0.75") and not shows("✗ Raises")
         cells.nth(1).press("Enter")
         assert shows("fixed, against buggy") and shows("✓ Runs")
+        assert not shows("The same mistake")
         assert tab.locator(".choice [aria-pressed=true]").all_inner_texts() == ["fixed", "8"]
+        cells.nth(0).click()
+        assert shows("The same mistake")
         tab.get_by_role("button", name="Reveal all").click()
         assert cells.all_inner_texts() == ["✓", "✓", "✓", "✗", "✓", "⚠"]
         assert tab.evaluate("document.documentElement.scrollWidth") <= 390
+        tab.reload()
+        tab.get_by_label("Show everything").check()
+        assert shows("The same mistake")
 
         tab = browser.new_page(java_script_enabled=False)
         tab.goto(path.as_uri())
