@@ -3,6 +3,7 @@
 The public names resolve on first use, so importing this package loads no torch.
 """
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -75,3 +76,7 @@ def load_ipython_extension(shell: Any) -> None:
 
 def unload_ipython_extension(shell: Any) -> None:
     import_module("tdtutor.ipython").unload(shell)
+
+
+if getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)():
+    import_module("tdtutor.ipython").offer_watch()

@@ -1,4 +1,4 @@
-"""`%load_ext tdtutor`: the diagnosis under a failing cell's traceback, and `%%watch`."""
+"""`%%watch`, and `%load_ext tdtutor`: the diagnosis under a failing cell's traceback."""
 
 import ast
 import sys
@@ -9,7 +9,6 @@ from IPython.core.magic_arguments import argument, magic_arguments, parse_argstr
 from IPython.display import display
 
 import tdtutor
-from tdtutor.diagnosis import diagnose
 
 _EVENT = "post_run_cell"
 
@@ -25,7 +24,7 @@ class _AfterCell:
         if error is None and last is not self._seen:
             error = last
         self._seen = last
-        if isinstance(error, Exception) and (found := diagnose(error)).findings:
+        if isinstance(error, Exception) and (found := tdtutor.diagnose(error)).findings:
             display(found)
 
 
@@ -53,6 +52,13 @@ def _watch_cell(line: str, cell: str) -> Any:
         if watched.findings or sys.exception() is None:
             display(watched)
     return value
+
+
+def offer_watch() -> None:
+    """`import tdtutor` calls this, so it loads no torch and leaves another `%%watch` alone."""
+    shell = get_ipython()
+    if shell and "watch" not in shell.magics_manager.magics["cell"]:
+        shell.register_magic_function(_watch_cell, "cell", "watch")
 
 
 def load(shell: Any) -> None:

@@ -1,3 +1,4 @@
+import subprocess
 import sys
 
 import pytest
@@ -60,3 +61,15 @@ def test_a_watched_cell_keeps_its_variables_and_its_value(run_cell):
 def test_a_watched_cell_that_fails_gets_its_origin(run_cell):
     run_cell("%load_ext tdtutor")
     assert "Origin: return scores.amax(0)" in run_cell(f"%%watch\n{FAR_AWAY}")
+
+
+def test_importing_tdtutor_gives_the_watch_magic_and_loads_no_torch():
+    program = """
+import sys
+from IPython.core.interactiveshell import InteractiveShell
+shell = InteractiveShell.instance()
+shell.run_cell("import tdtutor")
+assert "torch" not in sys.modules
+assert shell.run_cell("%%watch\\n1 + 1").result == 2
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
