@@ -18,12 +18,20 @@ export interface Status {
   panel: string;
   overview: string;
   isNew: boolean;
+  update: string;
   notebooks: Record<string, { copy: string; isLesson: boolean; isOutdated: boolean }>;
   bookmarks: Record<string, Bookmark>;
 }
 
 export class Course {
-  status: Status = { panel: "", overview: "", isNew: false, notebooks: {}, bookmarks: {} };
+  status: Status = {
+    panel: "",
+    overview: "",
+    isNew: false,
+    update: "",
+    notebooks: {},
+    bookmarks: {},
+  };
   readonly changed = new Signal<this, void>(this);
   /** Resolves after the first reply, or the first failure. */
   readonly ready: Promise<void>;

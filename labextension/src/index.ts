@@ -13,7 +13,7 @@ import { Course, complain } from "./course";
 import { GuideSearch } from "./guide";
 import { addBar, Lesson } from "./lesson";
 import { CoursePanel } from "./panel";
-import { followReplacements, reset } from "./replacing";
+import { announceUpdates, followReplacements, reset } from "./replacing";
 import { saveWhatRuns } from "./saving";
 import { bringTogglesIntoView, openLinksInPanels } from "./toggles";
 
@@ -108,6 +108,12 @@ function activate(
     await notebook?.revealed;
     await (await lessons.get(notebook))?.goTo();
   };
+  const update = async () => {
+    await course.post("update", {});
+    await course.refresh();
+  };
+  addCommand("update", "Update the Course", update, false);
+  announceUpdates(course, () => commands.execute("tdtutor:update"));
   addCommand("open", "Open", ({ path }) => open(path), false);
   addCommand("continue", "Continue", continueIn, false);
   addCommand("choose-path", "Choose Path", choosePath, false);

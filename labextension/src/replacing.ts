@@ -29,6 +29,18 @@ export async function reset(panel: NotebookPanel, course: Course): Promise<void>
   await course.refresh();
 }
 
+/** The panel offers an update too, but it may be closed. */
+export function announceUpdates(course: Course, accept: () => unknown): void {
+  let shown = { text: "", id: "" };
+  course.changed.connect(() => {
+    const text = course.status.update;
+    if (text === shown.text) return;
+    if (shown.id) Notification.dismiss(shown.id);
+    const actions = [{ label: "Get the update", callback: accept }];
+    shown = { text, id: text && Notification.info(text, { autoClose: 15_000, actions }) };
+  });
+}
+
 export function followReplacements(
   panel: NotebookPanel,
   course: Course,

@@ -21,8 +21,6 @@ export function saveWhatRuns(panel: NotebookPanel, course: Course): void {
       if (!isWanted()) return;
       saved = writing();
       await save();
-      // JupyterLab counts what was typed during a save as saved, and would close without asking.
-      if (!panel.isDisposed && writing() !== saved) context.model.dirty = true;
     });
     queue = done.catch(console.warn); // JupyterLab shows a failed save itself
     return done;

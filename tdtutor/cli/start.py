@@ -10,6 +10,7 @@ from urllib.parse import quote
 from tdtutor.cli import locating
 from tdtutor.course.delivery import Changes, deliver
 from tdtutor.course.manifest import Course
+from tdtutor.course.workspace import PRIVATE
 from tdtutor.render.markup import printable
 
 PREBUILT = Path(__file__).resolve().parents[2] / "labextension" / "prebuilt"  # in a checkout
@@ -57,6 +58,8 @@ def lab_command(folder: Path, page: str, lab_args: list[str]) -> list[str]:
         command.append(f"--ServerApp.root_dir={folder}")
     if "default_url" not in given:
         command.append(f"--LabApp.default_url=/lab/tree/{quote(page)}")
+    if "workspaces_dir" not in given:  # or every course of one account would share its open tabs
+        command.append(f"--LabApp.workspaces_dir={folder / PRIVATE / 'tabs'}")
     # An editable install copies the extension once, and that copy goes stale at the next pull.
     if PREBUILT.is_dir() and "extra_labextensions_path" not in given:
         command.append(f"--LabApp.extra_labextensions_path={PREBUILT}")

@@ -75,13 +75,14 @@ class Standing:
     predictions: dict[str, bool] = field(default_factory=dict)  # the first answer to each
     failures: Counter[str] = field(default_factory=Counter)  # by exercise, until it is solved
     last_active: str = ""
+    has_run: bool = False  # a cell of it was run, which a bookmark tells and no event does
 
     @property
     def status(self) -> str:
         if self.solved and self.solved >= self.exercises:
             return "solved"
         begun = self.attempts or self.hints or self.solutions or self.predictions
-        return "started" if begun else "not started"
+        return "started" if begun or self.has_run else "not started"
 
     @property
     def missed(self) -> list[str]:

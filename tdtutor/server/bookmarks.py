@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tdtutor.course.files import write_whole
+from tdtutor.course.files import read_whole, write_whole
 from tdtutor.course.workspace import PRIVATE, Workspace
 
 FORMAT = 1
@@ -44,10 +44,10 @@ class Bookmarks:
     @classmethod
     def of(cls, workspace: Workspace) -> "Bookmarks":
         try:
-            stored = json.loads(bookmarks_file(workspace).read_bytes())
+            stored = json.loads(read_whole(bookmarks_file(workspace)))
             notebooks = {name: Bookmark.parse(one) for name, one in stored["notebooks"].items()}
             return cls(notebooks, str(stored["last_lesson"]), str(stored["path"]))
-        except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
             return cls()  # lessons fold again, and no work is lost
 
     def save(self, workspace: Workspace) -> None:

@@ -25,6 +25,7 @@ class Panel:
     overview: Overview
     bookmarks: Bookmarks
     outdated: list[str]
+    update: str  # what else is new in the course
     has_drills: bool
     drills: list[str]  # the learner's drill notebooks, oldest first
     strengths: list[Strength]
@@ -38,7 +39,8 @@ class Panel:
         return (
             f"<header><h2>{title}</h2></header>"
             f"<section>{self._progress()}{self._onward()}"
-            f'<div class="tdtutor-buttons">{tools}</div>{self._path_menu()}{trouble}</section>'
+            f'<div class="tdtutor-buttons">{tools}</div>{self._path_menu()}{trouble}'
+            f"{self._update()}</section>"
             f'<div class="tdtutor-scroller">{self._parts()}{self._practice()}</div>'
         )
 
@@ -85,6 +87,10 @@ class Panel:
         name = f"{self.overview.number(lesson)}. {markup.prose(lesson.title)}"
         style = f"{_PLAIN} jp-mod-accept tdtutor-onward"
         return button(f"<b>{label}</b> <span>{name}</span>", "continue", lesson.notebook, style)
+
+    def _update(self) -> str:
+        control = button("Get the update", "update", style=_PLAIN)
+        return self.update and f'<div class="tdtutor-update">{note(self.update)}{control}</div>'
 
     def _path_menu(self) -> str:
         options = "".join(

@@ -67,6 +67,12 @@ class Actions:
             raise UserError(f"{name} is not a notebook of the course, so it has no fresh copy.")
         return {"backups": [*map(self._name, delivery.reset(course, self._workspace, name))]}
 
+    def update(self, request: Json) -> Json:
+        """Notebooks that the learner has may be open, and stay as they are."""
+        course = self._workspace.source_course()
+        delivery.deliver(course, self._workspace, leave_notebooks=True)
+        return {}
+
     def keep_unsaved(self, request: Json) -> Json:
         """Back up what an editor holds for a file that was replaced, if the learner wrote in it."""
         name, notebook = _text(request, "path"), request["notebook"]
@@ -155,6 +161,7 @@ def add_routes(app: Any, workspace: Workspace) -> None:
         "bookmark": (_ActionHandler, actions.bookmark),
         "path": (_ActionHandler, actions.choose_path),
         "reset": (_ActionHandler, actions.reset),
+        "update": (_ActionHandler, actions.update),
         "unsaved": (_ActionHandler, actions.keep_unsaved),
         "search": (_ActionHandler, actions.search),
         "drill": (_ActionHandler, actions.drill),

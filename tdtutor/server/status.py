@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tdtutor.course.delivery import outdated_notebooks, version_of
+from tdtutor.course.delivery import course_files, outdated_notebooks, version_of
 from tdtutor.course.editions import Editions
 from tdtutor.course.manifest import MANIFEST, Course, load_course
 from tdtutor.course.progress import PROGRESS
@@ -18,6 +18,7 @@ from tdtutor.lesson.drills.notebook import PRACTICE
 from tdtutor.lesson.start_page import overview_of
 from tdtutor.server.bookmarks import Bookmarks, bookmarks_file
 from tdtutor.server.panel import Panel, trouble_html
+from tdtutor.server.updates import update_notice
 
 
 def delivered_course(workspace: Workspace) -> Course:
@@ -59,6 +60,7 @@ class StatusReader:
         status: dict[str, Any] = {
             "bookmarks": {name: asdict(one) for name, one in bookmarks.notebooks.items()},
             "isNew": not bookmarks.last_lesson,
+            "update": "",
         }
         try:
             course = delivered_course(workspace)
@@ -66,7 +68,10 @@ class StatusReader:
         except (UserError, OSError) as error:
             return status | {"panel": trouble_html(str(error)), "overview": "", "notebooks": {}}
         self._depend_on(folder, *course.notebooks)
-        outdated = self._outdated()
+        for lesson in course.lessons:
+            if bookmark := bookmarks.notebooks.get(lesson.notebook):
+                overview.standings[lesson.id].has_run = bool(bookmark.place)
+        outdated, update = self._newer_in_the_course()
         versions = {
             name: version_of(folder / name)
             for name in course.notebooks
@@ -77,6 +82,7 @@ class StatusReader:
             overview,
             bookmarks,
             outdated,
+            update,
             has_drills=has_drills(course),
             drills=[path.relative_to(folder).as_posix() for path in drills],
             strengths=list(strengths(workspace.log().events).values()),
@@ -84,6 +90,7 @@ class StatusReader:
         return status | {
             "panel": panel.html(),
             "overview": overview.html(),
+            "update": update,
             "notebooks": {
                 name: {
                     "copy": version.stamp.copy,
@@ -95,7 +102,9 @@ class StatusReader:
             },
         }
 
-    def _outdated(self) -> list[str]:
+    def _newer_in_the_course(self) -> tuple[list[str], str]:
+        """The outdated notebooks, and a notice of whatever else is new."""
+        outdated: list[str] = []
         # A lead may be halfway through editing the course. The learner's own copy still works.
         with suppress(UserError, OSError):
             if source := self.workspace.state().source:
@@ -103,8 +112,11 @@ class StatusReader:
             course = self.workspace.source_course()
             self._depend_on(course.folder, MANIFEST, *course.notebooks)
             if course.folder != self.workspace.folder:
-                return outdated_notebooks(course, self.workspace)
-        return []
+                outdated = outdated_notebooks(course, self.workspace)
+                files = list(course_files(course))
+                self._depend_on(course.folder, *files, *{Path(name).parent for name in files})
+                return outdated, update_notice(course, files, self.workspace, outdated)
+        return outdated, ""
 
 
 def _file_state(path: Path) -> tuple[int, int, int] | None:

@@ -99,6 +99,15 @@ def test_a_newer_lesson_says_so_and_updates_with_its_check(site, lab):
     assert backups_with(site, "on the old text")
 
 
+def test_a_changed_exercise_alone_is_offered_in_the_panel(site, lab):
+    rewrite_file(site.course / "exercises" / "button.py", "Multiply", "Times")
+    offer = lab.page.locator("#tdtutor-course").get_by_role("button", name="Get the update")
+    lab.page.get_by_role("alert").get_by_text("a newer exercise").wait_for()
+    offer.click()
+    offer.wait_for(state="hidden")
+    assert "Times" in (site.workspace / "exercises" / "button.py").read_text()
+
+
 def test_an_open_lesson_follows_start_with_no_needless_backup(site, lab, cli):
     lab.open("refreshed.ipynb")
     rewrite_cell(site.course / "refreshed.ipynb", "A figure", "A new figure")

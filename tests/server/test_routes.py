@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 import requests
-from support.editing import rewrite_file
+from support.editing import rewrite_cell, rewrite_file
 from support.lab import serve
 from support.small_course import write_course
 
@@ -16,7 +16,7 @@ from tdtutor.server.guide import search_html
 from tdtutor.server.routes import Actions
 
 BOOKMARK = {"copy": "", "passed": [], "answered": [], "everything": False, "place": ""}
-POSTS = ("bookmark", "path", "reset", "unsaved", "search", "drill")
+POSTS = ("bookmark", "path", "reset", "update", "unsaved", "search", "drill")
 
 
 def client(token=None):
@@ -77,6 +77,56 @@ def test_the_panel_outlasts_a_broken_course_and_names_a_broken_copy(team):
         actions.reset({"path": "first.ipynb"})
     (workspace.folder / "course.toml").write_text("?")
     assert "cannot be read" in actions.status()["panel"]
+
+
+def test_a_lesson_is_started_once_a_cell_of_it_has_run(team):
+    *_, actions = team
+    actions.bookmark({"path": "second.ipynb", "bookmark": BOOKMARK})
+    assert "· started" not in actions.status()["panel"]
+    actions.bookmark({"path": "second.ipynb", "bookmark": BOOKMARK | {"place": "a"}})
+    assert "11 min · started" in actions.status()["panel"]
+    assert "… started" in actions.status()["overview"]
+
+
+def test_a_changed_exercise_is_offered_once_and_never_replaces_the_learners_own(team):
+    course, workspace, actions = team
+    assert not actions.status()["update"]
+    rewrite_file(workspace.folder / "exercises" / "second.py", "Multiply", "Mine")
+    for name in ("first", "second"):
+        rewrite_file(course / "exercises" / f"{name}.py", "Multiply", "Times")
+    assert "a newer exercise in 1 lesson (About first)." in actions.status()["panel"]
+    actions.update({})
+    assert not actions.status()["update"]
+    assert "Times" in (workspace.folder / "exercises" / "first.py").read_text()
+    assert "Mine" in (workspace.folder / "exercises" / "second.py").read_text()
+    (course / "figures" / "more.svg").touch()
+    assert actions.status()["update"].endswith(": 1 new or changed file.")
+
+
+def test_a_new_lesson_is_offered_when_whole_and_leaves_open_notebooks_alone(team, tmp_path):
+    course, workspace, actions = team
+    before = (workspace.folder / "first.ipynb").read_bytes()
+    larger = write_course(tmp_path / "larger", ["first", "second", "third"])
+    shutil.copy(larger / "course.toml", course)
+    assert not actions.status()["update"]
+    shutil.copytree(larger, course, dirs_exist_ok=True)
+    rewrite_cell(course / "first.ipynb", "A figure", "A better figure")
+    rewrite_file(course / "exercises" / "first.py", "Multiply", "Times")
+    assert actions.status()["update"].endswith(": 1 new lesson (About third).")
+    actions.update({})
+    status = actions.status()
+    assert not status["update"] and "About third" in status["panel"]
+    assert status["notebooks"]["first.ipynb"]["isOutdated"]
+    assert (workspace.folder / "first.ipynb").read_bytes() == before
+    assert "Multiply" in (workspace.folder / "exercises" / "first.py").read_text()
+
+
+def test_each_workspace_keeps_its_own_tabs(team, tmp_path):
+    with serve(tmp_path) as (address, token):
+        layout = {"data": {"open": "first.ipynb"}, "metadata": {"id": "default"}}
+        assert client(token).put(f"{address}/lab/api/workspaces/default", json=layout).ok
+    [stored] = tmp_path.rglob("*.jupyterlab-workspace")
+    assert stored.is_relative_to(team[1].folder / ".tdtutor")
 
 
 def test_the_panel_shows_strength_by_kind_and_the_learners_drills(team):
