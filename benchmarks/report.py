@@ -8,9 +8,9 @@ from timing import best_times, meets
 
 from tdtutor.course.manifest import builtin_folder, load_course
 from tdtutor.course.progress import PROGRESS
-from tdtutor.course.reports import report_html
-from tdtutor.course.room import gather
 from tdtutor.course.workspace import State, Workspace
+from tdtutor.room.gathering import gather
+from tdtutor.room.lead_page import report_html
 
 
 def one_history(folder: Path) -> str:

@@ -19,6 +19,8 @@ export interface Status {
   overview: string;
   isNew: boolean;
   update: string;
+  /** What a workshop's lead offers: its id, and its title while the room answers. */
+  room: { id: string; offer: string };
   notebooks: Record<string, { copy: string; isLesson: boolean; isOutdated: boolean }>;
   bookmarks: Record<string, Bookmark>;
 }
@@ -29,6 +31,7 @@ export class Course {
     overview: "",
     isNew: false,
     update: "",
+    room: { id: "", offer: "" },
     notebooks: {},
     bookmarks: {},
   };

@@ -14,6 +14,7 @@ import { GuideSearch } from "./guide";
 import { addBar, Lesson } from "./lesson";
 import { CoursePanel } from "./panel";
 import { announceUpdates, followReplacements, reset } from "./replacing";
+import { addRoom } from "./room";
 import { saveWhatRuns } from "./saving";
 import { bringTogglesIntoView, openLinksInPanels } from "./toggles";
 
@@ -93,6 +94,7 @@ function activate(
   addCommand("new-drill", "New Drill", async () => {
     await open((await course.post<{ path: string }>("drill", {})).path);
   });
+  addRoom(course, addCommand, open);
   const guide = new GuideSearch(course, commands);
   addCommand("search", "Search Field Guide", () => {
     if (!guide.isAttached) shell.add(guide, lab ? "main" : "right");

@@ -12,8 +12,7 @@ from tdtutor.authoring.export_cells import cells_html
 from tdtutor.authoring.links import local_links
 from tdtutor.course.delivery import course_files
 from tdtutor.course.files import write_whole
-from tdtutor.course.manifest import Course
-from tdtutor.course.room import EXPORT_MARKER
+from tdtutor.course.manifest import EXPORT_MARKER, Course
 from tdtutor.errors import UserError
 from tdtutor.render.pages import page
 

@@ -19,6 +19,7 @@ _COMMANDS = {
     "doctor": "doctor",
     "run": "run",
     "explain": "explain",
+    "room": "room",
     "report": "report",
     "export": "export",
     "author": "author",

@@ -8,9 +8,11 @@ from pathlib import Path
 from urllib.parse import quote
 
 from tdtutor.cli import locating
+from tdtutor.course import sender
 from tdtutor.course.delivery import Changes, deliver
 from tdtutor.course.manifest import Course
-from tdtutor.course.workspace import PRIVATE
+from tdtutor.course.membership import WHAT_IS_SENT, Membership
+from tdtutor.course.workspace import PRIVATE, Workspace
 from tdtutor.render.markup import printable
 
 PREBUILT = Path(__file__).resolve().parents[2] / "labextension" / "prebuilt"  # in a checkout
@@ -19,11 +21,15 @@ PREBUILT = Path(__file__).resolve().parents[2] / "labextension" / "prebuilt"  # 
 def configure(parser: ArgumentParser) -> None:
     locating.add_options(parser)
     parser.add_argument("--name", help="your name in a workshop's report (default: your login)")
+    room = parser.add_mutually_exclusive_group()
+    room.add_argument("--join", metavar="URL", help="join a workshop's room, until you leave it")
+    room.add_argument("--leave", action="store_true", help="leave the room that you joined")
     parser.add_argument("--prepare-only", action="store_true", help="do not open JupyterLab")
     parser.add_argument("lab_args", nargs="*", metavar="-- LAB_ARGS", help="passed to JupyterLab")
 
 
 def main(args: Namespace) -> int:
+    address = None if args.join is None else sender.checked_address(args.join)
     course, workspace = locating.locate(args)
     print(f"Workspace: {workspace.folder}")
     if course.folder == workspace.folder and workspace.exists:
@@ -31,9 +37,33 @@ def main(args: Namespace) -> int:
     else:
         changes = deliver(course, workspace, (args.name or "").strip())
         print(printable("\n".join(_describe(changes, course))))
+    if room_news := _join_or_leave(workspace, address, args.leave):
+        print(printable(room_news))
     if args.prepare_only:
         return 0
     return _open_lab(workspace.folder, course.start, args.lab_args)
+
+
+def _join_or_leave(workspace: Workspace, address: str | None, is_leaving: bool) -> str:
+    current = Membership.of(workspace).address
+    if is_leaving:
+        sender.leave(workspace)
+        return (
+            "You have left the room, and nothing more is sent."
+            if current
+            else "You are in no room."
+        )
+    # Someone who starts again with the same command must not be kept out by a room that is down.
+    if address and address != current:
+        sender.join(workspace, address)
+    elif address and (trouble := sender.catch_up(workspace).trouble):
+        return f"{trouble} Your progress is sent once the room takes it."
+    elif not current:
+        return ""
+    return (
+        f"You are in the room at {address or current} as {workspace.state().learner}.\n"
+        f"{WHAT_IS_SENT}\nTo leave, press Leave in the course panel, or start with --leave."
+    )
 
 
 def _describe(changes: Changes, course: Course) -> list[str]:

@@ -6,6 +6,7 @@ from typing import Any
 from tdtutor.course import notebooks
 from tdtutor.course.editions import Editions
 from tdtutor.course.manifest import Course, builtin_folder, enclosing_course, load_course
+from tdtutor.course.sender import keep_in_touch
 from tdtutor.course.workspace import Workspace, enclosing_workspace
 from tdtutor.errors import UserError
 
@@ -24,6 +25,7 @@ def record(workspace: Workspace | None, event: str, **fields: Any) -> str:
     try:
         if workspace:
             workspace.record(event, **fields)
+            keep_in_touch(workspace)
     except (OSError, UserError) as error:
         return f"Your progress was not saved: {error}"
     return ""

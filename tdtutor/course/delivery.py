@@ -13,13 +13,13 @@ from tdtutor.course import notebooks
 from tdtutor.course.backups import BACKUPS, back_up
 from tdtutor.course.editions import Editions, Stamp, stamp_of, stamped
 from tdtutor.course.files import write_whole
-from tdtutor.course.manifest import Course, Lesson, builtin_folder, load_course
+from tdtutor.course.manifest import FACILITATOR_NOTES, Course, Lesson, builtin_folder, load_course
 from tdtutor.course.progress import PROGRESS
 from tdtutor.course.sources import fingerprints
 from tdtutor.course.workspace import PRIVATE, State, Workspace, default_learner
 from tdtutor.errors import UserError
 
-_NOT_COURSE_MATERIAL = {"__pycache__", "node_modules", BACKUPS, PROGRESS}
+_NOT_COURSE_MATERIAL = {"__pycache__", "node_modules", BACKUPS, PROGRESS, FACILITATOR_NOTES}
 _MADE_BY_THE_SYSTEM = {"lost+found", "desktop.ini", "Thumbs.db"}
 
 

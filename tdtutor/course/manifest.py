@@ -15,6 +15,8 @@ from tdtutor.errors import UserError
 
 FORMAT = 2
 MANIFEST = "course.toml"
+FACILITATOR_NOTES = "facilitator.md"  # for a workshop's lead, and in no workspace
+EXPORT_MARKER = ".tdtutor-export"  # `tdtutor export` leaves it in a folder of pages
 START_PAGE = "00_start_here.ipynb"
 KINDS = ("reproduced", "re-enacted")
 ID = re.compile(r"[^\W_][\w-]{0,63}")

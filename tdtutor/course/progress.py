@@ -115,11 +115,15 @@ def own_fields(event: Event) -> Event:
 
 
 def append_event(path: Path, **fields: Any) -> None:
-    from filelock import FileLock
-
     now = datetime.now(UTC).isoformat(timespec="seconds")
     event = {"format": format_for(fields), "id": uuid.uuid4().hex[:16], "time": now, **fields}
-    line = json.dumps(event, ensure_ascii=False) + "\n"
+    append_events(path, [event])
+
+
+def append_events(path: Path, events: list[Event]) -> None:
+    from filelock import FileLock
+
+    lines = "".join(json.dumps(event, ensure_ascii=False) + "\n" for event in events)
     # Windows does not make appends atomic. The system frees the lock of a killed process.
     with FileLock(path.with_name(f".{path.name}.lock"), timeout=10), path.open("a+b") as file:
         file.seek(0)
@@ -131,8 +135,8 @@ def append_event(path: Path, **fields: Any) -> None:
         if size := file.seek(0, os.SEEK_END):
             file.seek(max(size - len(newline), 0))
             if file.read() != newline:  # a writer was killed mid-line
-                line = "\n" + line
-        file.write(line.encode(encoding, errors="replace"))
+                lines = "\n" + lines
+        file.write(lines.encode(encoding, errors="replace"))
 
 
 def read_log(path: Path, encoding: str = "utf-8") -> Log:

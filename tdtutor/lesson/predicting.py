@@ -2,8 +2,10 @@
 
 import json
 import sys
+import threading
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
 from types import FrameType
 from typing import Any
 
@@ -11,9 +13,12 @@ from tdtutor.course.cases import digest
 from tdtutor.course.current import current_workspace, lesson_asking, record
 from tdtutor.course.editions import stamp_of
 from tdtutor.course.manifest import load_course
+from tdtutor.course.membership import held_round
 from tdtutor.course.notebooks import read_notebook
 from tdtutor.course.sealing import argument_in
+from tdtutor.course.sender import keep_in_touch
 from tdtutor.errors import UserError
+from tdtutor.lesson.holding import Vigil, vote_note
 from tdtutor.render import lessons, markup
 from tdtutor.render.facts import Facts
 from tdtutor.render.view import View
@@ -22,6 +27,7 @@ MOST_OPTIONS = 26
 # The export reads the answer from this part of the output, which a learner's copy does not get.
 PREDICTION_MIME = "application/vnd.tdtutor.prediction+json"
 _NOT_GIVEN = object()
+_choosing = threading.RLock()  # a click may meet the thread that waits for a reveal
 
 
 def predict(
@@ -72,6 +78,10 @@ class Prediction(View):
     def __init__(self, question: str, options: list[str], answer: int, why: str) -> None:
         self._question, self._options, self._answer, self._why = question, options, answer, why
         self._workspace = current_workspace()
+        self._screen: Any = None
+        self._vigil = Vigil(self._held_round, self._redraw)
+        if self._workspace:
+            keep_in_touch(self._workspace)  # in an editor other than JupyterLab, nothing else does
 
     def choose(self, option: str) -> lessons.Note:
         """Answer without the buttons, by letter or by the option's text."""
@@ -95,13 +105,12 @@ class Prediction(View):
     def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, Any]:
         from tdtutor.lesson import widgets
 
-        earlier = self._earlier_choice()
-        panel = widgets.question_panel(
+        panel, self._screen = widgets.question_panel(
             lessons.question_heading(self._question),
             {lessons.letter(at): markup.prose(option) for at, option in enumerate(self._options)},
-            lambda index: self._choose(index).html(),
-            "" if earlier is None else lessons.reply(earlier, self._answer, self._why).html(),
+            self._choose,
         )
+        self._redraw()
         facts = {
             "question": self._question,
             "options": self._options,
@@ -112,12 +121,43 @@ class Prediction(View):
         return super()._repr_mimebundle_() | stored | widgets.view_of(panel)
 
     def _choose(self, index: int) -> lessons.Note:
-        warning = ""
-        if identity := self._identity():
-            choice = {"option": lessons.letter(index), "correct": index == self._answer}
-            warning = record(self._workspace, "predict", **identity, **choice)
-        return lessons.reply(index, self._answer, self._why, warning)
+        with _choosing:
+            warning, round, option = "", self._held_round(), lessons.letter(index)
+            if round:
+                warning = record(
+                    self._workspace, "vote", **self._identity, option=option, round=round
+                )
+                return self._show(vote_note(round, index, round, warning), round)
+            if self._identity:
+                choice = {"option": option, "correct": index == self._answer}
+                warning = record(self._workspace, "predict", **self._identity, **choice)
+            return self._show(lessons.reply(index, self._answer, self._why, warning))
 
+    def _redraw(self) -> None:
+        """Show where the learner's last choice stands, which may be from an earlier kernel."""
+        with _choosing:
+            index, voted_in = self._earlier_choice()
+            if round := self._held_round():
+                self._show(vote_note(round, index, voted_in or round), round)
+            elif index is None:
+                self._screen.value = ""
+            elif voted_in:
+                self._choose(index)  # the hold has ended, so the last vote is their answer
+            else:
+                self._show(lessons.reply(index, self._answer, self._why))
+
+    def _show(self, note: lessons.Note, round: int = 0) -> lessons.Note:
+        if self._screen is not None:
+            self._screen.value = note.html()
+            self._vigil.keep(round)
+        return note
+
+    def _held_round(self) -> int:
+        if not (self._workspace and self._identity):
+            return 0
+        return held_round(self._workspace, self._identity["lesson"], self._question)
+
+    @cached_property
     def _identity(self) -> dict[str, str]:
         """The fields that name this question in the progress file; none outside a lesson."""
         workspace = self._workspace
@@ -131,12 +171,12 @@ class Prediction(View):
         asked = digest(json.dumps([copy, self._options, self._answer, self._why]))
         return {"lesson": lesson, "question": self._question, "asked": asked}
 
-    def _earlier_choice(self) -> int | None:
+    def _earlier_choice(self) -> tuple[int | None, int]:
+        """The option and, if it was a vote that awaits its reply, the round."""
         letters = [lessons.letter(index) for index in range(len(self._options))]
         with suppress(OSError):
-            if self._workspace and (identity := self._identity()):
+            if self._workspace and self._identity:
                 for event in reversed(self._workspace.log().events):
-                    is_this = event["event"] == "predict" and identity.items() <= event.items()
-                    if is_this and event.get("option") in letters:
-                        return letters.index(event["option"])
-        return None
+                    if self._identity.items() <= event.items() and event.get("option") in letters:
+                        return letters.index(event["option"]), event.get("round", 0)
+        return None, 0

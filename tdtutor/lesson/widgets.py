@@ -66,15 +66,15 @@ def button(label: str, action: Callable[[], object]) -> Any:
 
 
 def question_panel(
-    heading: str, options: Mapping[str, str], choose: Callable[[int], str], earlier_reply: str
-) -> Any:
-    """`options` maps a button's label to its HTML; `choose(index)` gives the reply."""
-    screen = ui.HTML(earlier_reply)
+    heading: str, options: Mapping[str, str], choose: Callable[[int], object]
+) -> tuple[Any, Any]:
+    """`options` maps a button's label to its HTML. Gives the panel, and its place for a reply."""
+    screen = ui.HTML()
     rows = [
-        ui.HBox([_reply_button(label, partial(choose, index), screen), ui.HTML(option)])
+        ui.HBox([button(label, partial(choose, index)), ui.HTML(option)])
         for index, (label, option) in enumerate(options.items())
     ]
-    return panel(ui.HTML(heading), *rows, screen)
+    return panel(ui.HTML(heading), *rows, screen), screen
 
 
 def action_panel(html: str, actions: Mapping[str, Callable[[], str]]) -> Any:

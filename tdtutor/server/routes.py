@@ -22,6 +22,7 @@ from tdtutor.course.workspace import Workspace
 from tdtutor.errors import UserError
 from tdtutor.server.bookmarks import Bookmark, Bookmarks
 from tdtutor.server.guide import search_html
+from tdtutor.server.room import RoomActions, note_reading
 from tdtutor.server.status import StatusReader, delivered_course
 
 Json = dict[str, Any]
@@ -35,11 +36,14 @@ class Actions:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self._reader = StatusReader(workspace)
+        self.room = RoomActions(workspace)
         self._lock = Lock()  # requests run in threads
 
     def status(self) -> Json:
         with self._lock:
-            return self._reader.read()
+            status = self._reader.read()
+        room = self.room.status()
+        return status | {"panel": status["panel"] + room.pop("html"), "room": room}
 
     def bookmark(self, request: Json) -> Json:
         name, known = _text(request, "path"), self.status()["notebooks"]
@@ -51,6 +55,7 @@ class Actions:
             bookmarks.notebooks[name] = Bookmark.parse(request.get("bookmark"))
             if name in known and known[name]["isLesson"]:
                 bookmarks.last_lesson = name
+                note_reading(self._workspace, name)
             bookmarks.save(self._workspace)
         return {}
 
@@ -164,6 +169,7 @@ def add_routes(app: Any, workspace: Workspace) -> None:
         "update": (_ActionHandler, actions.update),
         "unsaved": (_ActionHandler, actions.keep_unsaved),
         "search": (_ActionHandler, actions.search),
+        "room": (_ActionHandler, actions.room.act),
         "drill": (_ActionHandler, actions.drill),
     }
     app.add_handlers(

@@ -54,6 +54,13 @@ def write_drill(
     return write_notebook(choose(course, workspace, seed, kind), workspace)
 
 
+def notebook_for(drill: Drill, workspace: Workspace) -> Path:
+    """The notebook in which the learner has this drill already, or else a new one."""
+    paths = sorted((workspace.folder / PRACTICE).glob("drill_*.ipynb"), reverse=True)
+    begun = (path for path in paths if drill.id.encode() in path.read_bytes())
+    return next(begun, None) or write_notebook(drill, workspace)
+
+
 def write_notebook(drill: Drill, workspace: Workspace) -> Path:
     """Always to a new file."""
     catalogue.keep(drill, workspace)

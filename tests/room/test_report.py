@@ -139,12 +139,12 @@ def test_a_page_warns_once_its_watch_has_stopped(cli, room, tmp_path, monkeypatc
 
 def test_a_watch_outlasts_a_target_that_cannot_be_written(cli, room, tmp_path, monkeypatch):
     target = tmp_path / "room.txt"
-    target.mkdir()
+    steps = iter([lambda: (target.unlink(), target.mkdir()), target.rmdir])
 
     def wait(_seconds):
-        if target.is_file():
+        if not (step := next(steps, None)):
             raise KeyboardInterrupt
-        target.rmdir()
+        step()
 
     monkeypatch.setattr(time, "sleep", wait)
     status, said = cli("report", room, "--watch", "-o", target)
@@ -218,8 +218,24 @@ def test_another_encoding_is_named_as_the_cause_and_can_be_given(cli, room):
     assert "学习者一" in said and "--encoding" not in said
 
 
+@pytest.mark.parametrize("format", ["text", "csv", "json", "html"])
+def test_the_output_replaces_a_report_and_no_other_file(cli, room, tmp_path, format):
+    others = {
+        "lesson.ipynb": '{"cells": [], "nbformat": 4}',
+        "roster.csv": "learner,desk\nlearner 1,4\n",
+        "index.html": "<!doctype html>\n<title>Our team</title>",
+        "progress.jsonl": (room / "a" / "progress.jsonl").read_text(encoding="utf-8"),
+    }
+    for name, content in others.items():
+        (tmp_path / name).write_text(content, encoding="utf-8")
+        status, said = cli("report", room, "--format", format, "-o", tmp_path / name)
+        assert (status, "is not a report" in said) == (2, True)
+        assert (tmp_path / name).read_text(encoding="utf-8") == content
+    for _ in range(2):
+        assert cli("report", room, "--format", format, "-o", tmp_path / "report")[0] == 0
+
+
 def test_refusals(cli, room, tmp_path):
     (tmp_path / "empty").mkdir()
     assert "No progress was found" in cli("report", tmp_path / "empty")[1]
-    assert "holds a learner's progress" in cli("report", room, "-o", room / "a/progress.jsonl")[1]
     assert "above 0" in cli("report", room, "--watch", 0)[1]

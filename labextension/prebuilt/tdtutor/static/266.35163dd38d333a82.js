@@ -147,8 +147,8 @@ button.jp-mod-styled.tdtutor-button:focus-visible,
 .tdtutor-results ul {
   padding-left: 20px;
 }
-`,""]),r.d(o,{},{A:d})},19(t,o,r){var e=r(20),a=r.n(e),n=r(21),d=r.n(n),i=r(22),p=r(23),l=r(24),u=r(25),c=d()(a());c.i(i.A),c.i(p.A),c.i(l.A),c.i(u.A),c.push([t.id,`
-`,""]),r.d(o,{},{A:c})},24(t,o,r){var e=r(20),a=r.n(e),n=r(21),d=(r.n(n))()(a());d.push([t.id,`.tdtutor-bar:not(.lm-mod-hidden) {
+`,""]),r.d(o,{},{A:d})},19(t,o,r){var e=r(20),a=r.n(e),n=r(21),d=r.n(n),i=r(22),p=r(23),l=r(24),u=r(25),c=r(26),s=d()(a());s.i(i.A),s.i(p.A),s.i(l.A),s.i(u.A),s.i(c.A),s.push([t.id,`
+`,""]),r.d(o,{},{A:s})},24(t,o,r){var e=r(20),a=r.n(e),n=r(21),d=(r.n(n))()(a());d.push([t.id,`.tdtutor-bar:not(.lm-mod-hidden) {
   display: flex;
   align-items: center;
   gap: 10px;
@@ -404,4 +404,52 @@ button.jp-mod-styled.tdtutor-button:focus-visible,
   padding: 8px;
   background: color-mix(in srgb, var(--jp-brand-color1) 12%, var(--jp-layout-color1));
 }
-`,""]),r.d(o,{},{A:d})},21(t){t.exports=function(t){var o=[];return o.toString=function(){return this.map(function(o){var r="",e=void 0!==o[5];return o[4]&&(r+="@supports (".concat(o[4],") {")),o[2]&&(r+="@media ".concat(o[2]," {")),e&&(r+="@layer".concat(o[5].length>0?" ".concat(o[5]):""," {")),r+=t(o),e&&(r+="}"),o[2]&&(r+="}"),o[4]&&(r+="}"),r}).join("")},o.i=function(t,r,e,a,n){"string"==typeof t&&(t=[[null,t,void 0]]);var d={};if(e)for(var i=0;i<this.length;i++){var p=this[i][0];null!=p&&(d[p]=!0)}for(var l=0;l<t.length;l++){var u=[].concat(t[l]);e&&d[u[0]]||(void 0!==n&&(void 0===u[5]||(u[1]="@layer".concat(u[5].length>0?" ".concat(u[5]):""," {").concat(u[1],"}")),u[5]=n),r&&(u[2]&&(u[1]="@media ".concat(u[2]," {").concat(u[1],"}")),u[2]=r),a&&(u[4]?(u[1]="@supports (".concat(u[4],") {").concat(u[1],"}"),u[4]=a):u[4]="".concat(a)),o.push(u))}},o}},20(t){t.exports=function(t){return t[1]}},12(t,o,r){r.r(o);var e=r(13),a=r.n(e),n=r(14),d=r.n(n),i=r(15),p=r.n(i),l=r(16),u=r.n(l),c=r(17),s=r.n(c),v=r(18),f=r.n(v),b=r(19),g={};g.styleTagTransform=f(),g.setAttributes=u(),g.insert=p().bind(null,"head"),g.domAPI=d(),g.insertStyleElement=s(),a()(b.A,g);let h=b.A&&b.A.locals?b.A.locals:void 0;r.d(o,{},{default:h})},13(t){var o=[];function r(t){for(var r=-1,e=0;e<o.length;e++)if(o[e].identifier===t){r=e;break}return r}function e(t,e){for(var a={},n=[],d=0;d<t.length;d++){var i=t[d],p=e.base?i[0]+e.base:i[0],l=a[p]||0,u="".concat(p," ").concat(l);a[p]=l+1;var c=r(u),s={css:i[1],media:i[2],sourceMap:i[3],supports:i[4],layer:i[5]};if(-1!==c)o[c].references++,o[c].updater(s);else{var v=function(t,o){var r=o.domAPI(o);return r.update(t),function(o){o?(o.css!==t.css||o.media!==t.media||o.sourceMap!==t.sourceMap||o.supports!==t.supports||o.layer!==t.layer)&&r.update(t=o):r.remove()}}(s,e);e.byIndex=d,o.splice(d,0,{identifier:u,updater:v,references:1})}n.push(u)}return n}t.exports=function(t,a){var n=e(t=t||[],a=a||{});return function(t){t=t||[];for(var d=0;d<n.length;d++){var i=r(n[d]);o[i].references--}for(var p=e(t,a),l=0;l<n.length;l++){var u=r(n[l]);0===o[u].references&&(o[u].updater(),o.splice(u,1))}n=p}}},15(t){var o={};t.exports=function(t,r){var e=function(t){if(void 0===o[t]){var r=document.querySelector(t);if(window.HTMLIFrameElement&&r instanceof window.HTMLIFrameElement)try{r=r.contentDocument.head}catch(t){r=null}o[t]=r}return o[t]}(t);if(!e)throw Error("Couldn't find a style target. This probably means that the value for the 'insert' parameter is invalid.");e.appendChild(r)}},17(t){t.exports=function(t){var o=document.createElement("style");return t.setAttributes(o,t.attributes),t.insert(o,t.options),o}},16(t,o,r){t.exports=function(t){var o=r.nc;o&&t.setAttribute("nonce",o)}},14(t){t.exports=function(t){if("u"<typeof document)return{update:function(){},remove:function(){}};var o=t.insertStyleElement(t);return{update:function(r){var e,a,n;e="",r.supports&&(e+="@supports (".concat(r.supports,") {")),r.media&&(e+="@media ".concat(r.media," {")),(a=void 0!==r.layer)&&(e+="@layer".concat(r.layer.length>0?" ".concat(r.layer):""," {")),e+=r.css,a&&(e+="}"),r.media&&(e+="}"),r.supports&&(e+="}"),(n=r.sourceMap)&&"u">typeof btoa&&(e+="\n/*# sourceMappingURL=data:application/json;base64,".concat(btoa(unescape(encodeURIComponent(JSON.stringify(n))))," */")),t.styleTagTransform(e,o,t.options)},remove:function(){var t;null===(t=o).parentNode||t.parentNode.removeChild(t)}}}},18(t){t.exports=function(t,o){if(o.styleSheet)o.styleSheet.cssText=t;else{for(;o.firstChild;)o.removeChild(o.firstChild);o.appendChild(document.createTextNode(t))}}}}]);
+`,""]),r.d(o,{},{A:d})},26(t,o,r){var e=r(20),a=r.n(e),n=r(21),d=(r.n(n))()(a());d.push([t.id,`.tdtutor-room {
+  display: grid;
+  grid-template-columns: minmax(0, 1fr);
+  gap: 8px;
+  margin-top: auto;
+  padding: 8px 12px;
+  border-top: var(--jp-border-width) solid var(--jp-border-color2);
+  overflow-wrap: anywhere;
+}
+
+.tdtutor-room .tdtutor-link {
+  color: var(--jp-content-link-color);
+}
+
+#tdtutor-course .tdtutor-room .tdtutor-buttons button {
+  flex: auto;
+}
+
+.tdtutor-joined {
+  border-top: 2px solid var(--jp-brand-color1);
+}
+
+#tdtutor-course .tdtutor-offer {
+  display: grid;
+  padding: 6px 10px;
+  line-height: 1.35;
+  text-align: left;
+}
+
+.jp-Dialog-body.tdtutor-room-form {
+  gap: 12px;
+  width: 420px;
+  max-width: 80vw;
+}
+
+.tdtutor-room-form label {
+  display: grid;
+  gap: 4px;
+}
+
+.tdtutor-room-form p {
+  margin: 0;
+  line-height: 1.45;
+}
+
+.tdtutor-room-form [role="alert"] {
+  color: var(--jp-error-color1);
+}
+`,""]),r.d(o,{},{A:d})},21(t){t.exports=function(t){var o=[];return o.toString=function(){return this.map(function(o){var r="",e=void 0!==o[5];return o[4]&&(r+="@supports (".concat(o[4],") {")),o[2]&&(r+="@media ".concat(o[2]," {")),e&&(r+="@layer".concat(o[5].length>0?" ".concat(o[5]):""," {")),r+=t(o),e&&(r+="}"),o[2]&&(r+="}"),o[4]&&(r+="}"),r}).join("")},o.i=function(t,r,e,a,n){"string"==typeof t&&(t=[[null,t,void 0]]);var d={};if(e)for(var i=0;i<this.length;i++){var p=this[i][0];null!=p&&(d[p]=!0)}for(var l=0;l<t.length;l++){var u=[].concat(t[l]);e&&d[u[0]]||(void 0!==n&&(void 0===u[5]||(u[1]="@layer".concat(u[5].length>0?" ".concat(u[5]):""," {").concat(u[1],"}")),u[5]=n),r&&(u[2]&&(u[1]="@media ".concat(u[2]," {").concat(u[1],"}")),u[2]=r),a&&(u[4]?(u[1]="@supports (".concat(u[4],") {").concat(u[1],"}"),u[4]=a):u[4]="".concat(a)),o.push(u))}},o}},20(t){t.exports=function(t){return t[1]}},12(t,o,r){r.r(o);var e=r(13),a=r.n(e),n=r(14),d=r.n(n),i=r(15),p=r.n(i),l=r(16),u=r.n(l),c=r(17),s=r.n(c),v=r(18),f=r.n(v),b=r(19),g={};g.styleTagTransform=f(),g.setAttributes=u(),g.insert=p().bind(null,"head"),g.domAPI=d(),g.insertStyleElement=s(),a()(b.A,g);let m=b.A&&b.A.locals?b.A.locals:void 0;r.d(o,{},{default:m})},13(t){var o=[];function r(t){for(var r=-1,e=0;e<o.length;e++)if(o[e].identifier===t){r=e;break}return r}function e(t,e){for(var a={},n=[],d=0;d<t.length;d++){var i=t[d],p=e.base?i[0]+e.base:i[0],l=a[p]||0,u="".concat(p," ").concat(l);a[p]=l+1;var c=r(u),s={css:i[1],media:i[2],sourceMap:i[3],supports:i[4],layer:i[5]};if(-1!==c)o[c].references++,o[c].updater(s);else{var v=function(t,o){var r=o.domAPI(o);return r.update(t),function(o){o?(o.css!==t.css||o.media!==t.media||o.sourceMap!==t.sourceMap||o.supports!==t.supports||o.layer!==t.layer)&&r.update(t=o):r.remove()}}(s,e);e.byIndex=d,o.splice(d,0,{identifier:u,updater:v,references:1})}n.push(u)}return n}t.exports=function(t,a){var n=e(t=t||[],a=a||{});return function(t){t=t||[];for(var d=0;d<n.length;d++){var i=r(n[d]);o[i].references--}for(var p=e(t,a),l=0;l<n.length;l++){var u=r(n[l]);0===o[u].references&&(o[u].updater(),o.splice(u,1))}n=p}}},15(t){var o={};t.exports=function(t,r){var e=function(t){if(void 0===o[t]){var r=document.querySelector(t);if(window.HTMLIFrameElement&&r instanceof window.HTMLIFrameElement)try{r=r.contentDocument.head}catch(t){r=null}o[t]=r}return o[t]}(t);if(!e)throw Error("Couldn't find a style target. This probably means that the value for the 'insert' parameter is invalid.");e.appendChild(r)}},17(t){t.exports=function(t){var o=document.createElement("style");return t.setAttributes(o,t.attributes),t.insert(o,t.options),o}},16(t,o,r){t.exports=function(t){var o=r.nc;o&&t.setAttribute("nonce",o)}},14(t){t.exports=function(t){if("u"<typeof document)return{update:function(){},remove:function(){}};var o=t.insertStyleElement(t);return{update:function(r){var e,a,n;e="",r.supports&&(e+="@supports (".concat(r.supports,") {")),r.media&&(e+="@media ".concat(r.media," {")),(a=void 0!==r.layer)&&(e+="@layer".concat(r.layer.length>0?" ".concat(r.layer):""," {")),e+=r.css,a&&(e+="}"),r.media&&(e+="}"),r.supports&&(e+="}"),(n=r.sourceMap)&&"u">typeof btoa&&(e+="\n/*# sourceMappingURL=data:application/json;base64,".concat(btoa(unescape(encodeURIComponent(JSON.stringify(n))))," */")),t.styleTagTransform(e,o,t.options)},remove:function(){var t;null===(t=o).parentNode||t.parentNode.removeChild(t)}}}},18(t){t.exports=function(t,o){if(o.styleSheet)o.styleSheet.cssText=t;else{for(;o.firstChild;)o.removeChild(o.firstChild);o.appendChild(document.createTextNode(t))}}}}]);
