@@ -2,7 +2,8 @@
 
 import pytest
 import torch
-from support.provoking import PROVOKE, Kettle, paste_from
+from support.failing import Kettle, paste_from
+from support.provoking import PROVOKE
 from torch import nn, zeros
 from torch.utils.data import DataLoader
 from torchrl.collectors import Collector

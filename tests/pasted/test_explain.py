@@ -14,7 +14,7 @@ import gymnasium as gym
 import pytest
 import torch
 from IPython.core.ultratb import FormattedTB
-from support.provoking import Kettle, kettle_declaring
+from support.failing import Kettle, kettle_declaring
 from tensordict import TensorDict, lazy_stack
 from torch.utils.data import DataLoader
 from torchrl.collectors import Collector

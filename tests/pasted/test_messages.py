@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support.provoking import PROVOKE, Kettle, paste_from
+from support.failing import Kettle, paste_from
+from support.provoking import PROVOKE
 from torchrl.collectors import Collector
 
 from tdtutor.pasted import explain, search
