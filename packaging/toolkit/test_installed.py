@@ -116,4 +116,4 @@ def test_gymnasium_envs():
     gym = pytest.importorskip("gymnasium")
     env = gym.make_vec("CartPole-v1", 2, vectorization_mode="sync")
     checked = tdtutor.check_env(env, steps=50)
-    assert (checked.findings, checked.steps) == ([], 50) and "Not judged" not in repr(checked)
+    assert (checked.findings, checked.steps) == ([], 50) and "tdtutor itself" not in repr(checked)

@@ -67,7 +67,8 @@ def _open_modes() -> list[Any]:
 def _restack(modes: list[Any]) -> None:
     pops = [torch._C._pop_torch_function_stack] * torch._C._len_torch_function_stack()
     pushes = [partial(torch._C._push_on_torch_function_stack, mode) for mode in modes]
-    list(map(call, [*pops, *pushes]))  # No Python code runs in this, so Ctrl-C cannot split it.
+    calls: list[Any] = [*pops, *pushes]
+    list(map(call, calls))  # No Python code runs in this, so Ctrl-C cannot split it.
 
 
 def _finish_interrupted_calls(error: BaseException) -> None:

@@ -127,6 +127,13 @@ def test_state_out_of_reach_is_named_and_the_seed_stays():
     assert env.np_random_seed == 123 and env.reset()[0].tolist() == twin.reset()[0].tolist()
 
 
+def test_an_all_clear_on_a_batch_says_that_it_did_not_see_the_sub_envs():
+    batch = gym.make_vec("CartPole-v1", 2, vectorization_mode="sync")
+    wrapped = gym.wrappers.vector.RecordEpisodeStatistics(batch)
+    assert "Not judged: the sub-envs' own dtypes" in repr(check_env(wrapped, steps=3))
+    assert "Not judged" not in repr(check_env(cart(), steps=3))
+
+
 def test_an_error_of_ours_is_not_blamed_on_the_env(monkeypatch):
     monkeypatch.setattr("tdtutor.checks.env.values.Values.see", lambda *_: np.no_such_name)
     found = check_env(cart(), steps=30)

@@ -131,7 +131,7 @@ def interrupt_at(count, handler):
     left = iter(range(count, -1, -1))
 
     def profile(frame, event, _):
-        if event in ("call", "return", "c_return") and next(left, 1) == 0:
+        if event in ("call", "c_return") and next(left, 1) == 0:
             handler(signal.SIGINT, frame)
 
     sys.setprofile(profile)

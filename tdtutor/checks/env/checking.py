@@ -52,14 +52,19 @@ class _Run:
 class EnvFindings(Findings):
     """Findings, with how many steps and ends of episodes they rest on."""
 
-    def __init__(self, run: _Run, moved: list[str]) -> None:
+    def __init__(self, run: _Run, saved: SavedEnv) -> None:
         self.steps = run.steps
         self.episode_ends = run.ends
         self.coverage = " ".join([_coverage(run), *run.unjudged])
-        if moved:
+        if saved.batcher and not run.findings:
             self.coverage += (
-                f" `{moved[0]}` has state that could not be saved, as in a simulator or a worker, "
-                "so reset the env before you use it."
+                f" Not judged: the sub-envs' own dtypes and buffers, which `{saved.batcher}` may "
+                "cast and copy. Check one sub-env too."
+            )
+        if saved.moved:
+            self.coverage += (
+                f" `{saved.moved[0]}` has state that could not be saved, as in a simulator or a "
+                "worker, so reset the env before you use it."
             )
         super().__init__(run.findings, nothing=f"No drift found. {self.coverage}")
 
@@ -90,7 +95,7 @@ def check_env(env: Any, steps: int | None = None) -> EnvFindings:
         raise ValueError(f"steps must be at least 1, but got {steps}. Try steps=200.")
     with seeded(), SavedEnv(env, lambda value: _kind_of(value) is not None) as saved:
         run = _run(env, steps, SEED if saved.can_be_seeded else None)
-    return EnvFindings(run, saved.moved)
+    return EnvFindings(run, saved)
 
 
 def _run(env: Any, limit: int | None, seed: int | None) -> _Run:

@@ -7,6 +7,10 @@ from typing import Any
 
 from tdtutor.checks.env.snapshot import Snapshot
 
+_BATCHED = ("torchrl.envs.batched_envs", "BatchedEnvBase")
+_ASYNC = ("gymnasium.vector", "AsyncVectorEnv")
+_BATCHERS = (_BATCHED, _ASYNC, ("gymnasium.vector", "SyncVectorEnv"))
+
 
 class SavedEnv:
     """An env and each env inside it. After the block, `moved` names those not as they were."""
@@ -17,14 +21,14 @@ class SavedEnv:
         self._layers: list[Snapshot] = []
         self._unstarted: list[Any] = []
         self._workers: dict[int, Any] = {}
-        envs = [env]
+        self._envs = envs = [env]
         for each in envs:
-            if _is_a(each, "torchrl.envs.batched_envs", "BatchedEnvBase") and each.is_closed:
+            if _is_a(each, *_BATCHED) and each.is_closed:
                 self._unstarted.append(each)
                 continue
             self._layers.append(layer := Snapshot(each, is_env))
             envs += [inner for inner in layer.inner if not any(inner is one for one in envs)]
-            if _is_a(each, "gymnasium.vector", "AsyncVectorEnv"):
+            if _is_a(each, *_ASYNC):
                 with suppress(Exception):  # It is closed or broken, as the check will report.
                     self._workers[id(each)] = each.np_random_seed, each.get_attr("np_random")
 
@@ -32,6 +36,12 @@ class SavedEnv:
     def can_be_seeded(self) -> bool:
         """False if a seed of ours could replace one of the user's for good."""
         return all(layer.is_whole or id(layer.env) in self._workers for layer in self._layers)
+
+    @property
+    def batcher(self) -> str:
+        """The name of the class that stacks sub-envs' outputs, if there is one."""
+        found = (env for env in self._envs if any(_is_a(env, *kind) for kind in _BATCHERS))
+        return next((type(env).__name__ for env in found), "")
 
     def __enter__(self) -> "SavedEnv":
         return self

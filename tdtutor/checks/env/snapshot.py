@@ -38,7 +38,7 @@ _STATELESS = (
     *(type(None), type(...), Number, str, bytes, range, slice, Enum, type, Logger, np.generic),
     *(np.dtype, np.ufunc, torch.dtype, torch.device, types.ModuleType, types.FunctionType),
     *(types.MethodType, types.BuiltinFunctionType, partial, weakref.ref, random.SystemRandom),
-    torch.nn.parameter.UninitializedTensorMixin,
+    *(torch.nn.UninitializedParameter, torch.nn.UninitializedBuffer),
 )
 _STATELESS_MODULES = ("_thread", "_multiprocessing", "datetime", "re", "pathlib", "typing")
 _HEAP_TYPE = 1 << 9  # the flag of a class that a `class` statement could have made
@@ -85,7 +85,8 @@ class Snapshot:
             return ()
         if isinstance(value, np.ndarray | torch.Tensor):
             return self._save_array(value)
-        if isinstance(value, _ELSEWHERE) or _is_compiled(type(value)):
+        kind: Any = type(value)
+        if isinstance(value, _ELSEWHERE) or _is_compiled(kind):
             self.is_whole = False
             return ()
         held: list[Any] = []
@@ -94,7 +95,7 @@ class Snapshot:
             self._writes.append(partial(_refill, value, list(held)))
         elif isinstance(value, tuple | frozenset):
             held = list(value)
-        for slot in _slots(type(value)):
+        for slot in _slots(kind):
             with suppress(AttributeError):
                 held.append(slot.__get__(value))
                 self._writes.append(partial(slot.__set__, value, held[-1]))
@@ -160,7 +161,6 @@ def _write_array(array: Any, saved: Any) -> None:
             array.data[once].copy_(saved[once])
 
 
-@cache
 def _is_stateless(kind: type) -> bool:
     return issubclass(kind, _STATELESS) or kind.__module__.partition(".")[0] in _STATELESS_MODULES
 
