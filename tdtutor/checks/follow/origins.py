@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from tdtutor.trace.arguments import Opaque
 from tdtutor.trace.elements.events import Kind
 from tdtutor.trace.elements.follower import Leak
 from tdtutor.trace.elements.labels import mixes_rows
@@ -10,7 +11,7 @@ from tdtutor.trace.graph import UNSEEN, CallSite, TensorNode
 
 Roles = dict[TensorNode, Role]
 
-_MOVES = Role.REORDERS | Role.REGROUPS | Role.SCRAMBLES
+_MOVES = Role.REORDERS | Role.SELECTS | Role.REGROUPS | Role.SCRAMBLES
 _MOST_IN_TRAIL = 3
 
 
@@ -68,11 +69,11 @@ def _mover(
     if event.kind is Kind.PADDED_ROW:
         return first(Role.PICKS_PADDING, before)
     if not is_about_rows:
-        return None
+        return first(Role.SCRAMBLES, moves) if event.kind is Kind.FUTURE else None
     is_paired = event.kind in (Kind.PAIRED, Kind.MISPLACED) or event.operation.endswith("_cell")
     if is_paired or (event.pool and event.pool.kind is Kind.PART):
         found = first(Role.SCRAMBLES, moves) or first(Role.REORDERS, moves)
-        return found or first(Role.REGROUPS, moves)
+        return found or first(Role.SELECTS, moves) or first(Role.REGROUPS, moves)
     return first(Role.SCRAMBLES, moves)
 
 
@@ -85,8 +86,10 @@ def _moves(meeting: TensorNode, before: list[TensorNode], roles: Roles) -> list[
         return moves
 
     def signature(node: TensorNode) -> object:
-        indices = node.parents[1:] if node.name in ("__getitem__", "index_select") else ()
-        return indices or (node.site, node.name)
+        if node.name not in ("__getitem__", "index_select"):
+            return node.site, node.name
+        is_array = any(isinstance(each, Opaque) for each in node.args)
+        return node.parents[1:] or (node.shape[:1] if is_array else node.site)
 
     each = [{signature(node) for node in moves if node in side} for side in sides]
     shared = set.intersection(*each)

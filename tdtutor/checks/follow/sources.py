@@ -38,6 +38,7 @@ class Sources:
         self._patches: list[Patch] = []
         self._waiting = dict(_HOOKS)
         self._modules = 0
+        self.is_busy = False
 
     def open(self) -> None:
         self._active = Follower.active()
@@ -83,7 +84,7 @@ class Sources:
 
     @classmethod
     def listening(cls) -> list["Sources"]:
-        return [cls._open[each] for each in Follower.active() if not each.is_paused]
+        return [cls._open[each] for each in Follower.active() if not cls._open[each].is_busy]
 
 
 def mark(
@@ -121,31 +122,34 @@ def batch_leaves(values: tuple[Any, ...], said: Description) -> list[Leaf]:
 
 
 @contextmanager
-def _paused(listening: list[Sources]) -> Iterator[None]:
-    """How a library stores and collates is its own business, and may use another source."""
+def _inside(listening: list[Sources], pauses: Callable[[Follower], bool]) -> Iterator[None]:
+    """A source may draw from another, whose batches are then its own business."""
     for sources in listening:
-        sources.follower.is_paused = True
+        sources.is_busy, sources.follower.is_paused = True, pauses(sources.follower)
     try:
         yield
     finally:
         for sources in listening:
-            sources.follower.is_paused = False
+            sources.is_busy = sources.follower.is_paused = False
 
 
-def _drawn(source: str, describe: Describer | None, owner: Any, draw: Callable[[], Any]) -> Any:
+def _drawn(source: str, describe: Describer, owner: Any, draw: Callable[[], Any]) -> Any:
     __tracebackhide__ = True
-    listening = Sources.listening()
-    with _paused(listening):
+    listening, is_fresh = Sources.listening(), describe is _of_rollout
+    with _inside(listening, lambda _: is_fresh):
         batch = draw()
-    for sources in listening if describe else ():
+    for sources in listening if batch is not None else ():
         try:
-            sources.offer(source, lambda: describe(owner, batch))  # type: ignore[misc]
+            if is_fresh and sources.follower.shadows:  # A collector may fill one buffer again.
+                with quietly():
+                    sources.follower.forget(list(leaves(batch)))
+            sources.offer(source, lambda: describe(owner, batch))
         except UserError:
             sources.follower.lose(f"the rows of {source}'s batch are not clear: `mark` it")
     return batch
 
 
-def _returning(source: str, describe: Describer | None) -> Callable[[Any], Any]:
+def _returning(source: str, describe: Describer) -> Callable[[Any], Any]:
     def wrap(method: Any) -> Any:
         @wraps(method)
         def marked(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -170,6 +174,24 @@ def _yielding(method: Any) -> Any:
             getattr(batches, "close", bool)()
 
     return marked
+
+
+def _storing(method: Any) -> Any:
+    """Samples are marked afresh, so a large storage needs labels only to keep a leak."""
+
+    @wraps(method)
+    def store(self: Any, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+
+        def is_clean(follower: Follower) -> bool:
+            with quietly(), suppress(UserError):
+                return not (follower.shadows and follower.has_leaked(list(leaves((args, kwargs)))))
+            return True
+
+        with _inside(Sources.listening(), is_clean):
+            return method(self, *args, **kwargs)
+
+    return store
 
 
 def _of_loader(iterator: Any, batch: Any) -> Described:
@@ -241,7 +263,7 @@ _HOOKS: dict[tuple[str, str, str], Callable[[Any], Any]] = {
     ("torchrl.collectors", "BaseCollector", "__iter__"): _yielding,
     ("torchrl.collectors", "DataCollectorBase", "__iter__"): _yielding,  # before torchrl 0.11
     (*_BUFFER, "sample"): _returning("a replay buffer", _of_buffer),
-    (*_BUFFER, "extend"): _returning("", None),
-    (*_BUFFER, "add"): _returning("", None),
+    (*_BUFFER, "extend"): _storing,
+    (*_BUFFER, "add"): _storing,
 }
 _PATCHES: dict[tuple[type, str], Patch] = {}

@@ -26,6 +26,10 @@ _SPELLINGS |= {"multi_head_attention_forward": "MultiheadAttention", "lstm_cell"
 _SPELLINGS |= {"gru_cell": "GRUCell", "lstm": "LSTM", "gru": "GRU", "rnn_tanh": "RNN"}
 _RECURRENT = names("lstm gru rnn_tanh rnn_relu lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell")
 _COPYING = names("repeat tile repeat_interleave")
+_RESHAPE_ADVICE = (
+    "Check which {} each element belongs to after that move. `view` and `reshape` keep the "
+    "elements in order, and never swap dims."
+)
 _IF_MEANT = "If it is meant, write `# tdtutor: ignore` on that line."
 
 
@@ -34,7 +38,7 @@ def finding_of(leak: Leak, roles: Roles) -> Finding:
     if event.kind in (Kind.PADDING, Kind.PADDED_ROW):
         finding = _padding(leak, path)
     elif event.kind in (Kind.FUTURE, Kind.TARGET):
-        finding = _future(leak)
+        finding = _future(leak, path)
     elif event.kind is Kind.MISPLACED or ch.mixes_rows(leak.example):
         finding = _rows(leak, path, roles)
     else:
@@ -96,7 +100,7 @@ def _meeting(leak: Leak) -> str:
         met = f"{_pair(leak)} meet in {_in(pool)}{_along(pool)}."
         if not event.operation:
             return f"{met}\nThe result holds that in the place of single {noun}s."
-        if pool.node is event.node:
+        if pool.node and event.node and pool.node.site is event.node.site:
             return met
         return (
             f"{met}\n"
@@ -115,23 +119,24 @@ def _rows(leak: Leak, path: Path | None, roles: Roles) -> Finding:
     if mover is None:
         return Finding(cause, _axis_advice(event), entry=entry, rule=f"{family}/{noun}s-mix")
     role, rule = roles[mover], f"{family}/rows-moved"
-    source = mover.parents[-1 if mover.is_in_place else 0].shape
-    shapes = f"from {shape_text(source)} to {shape_text(mover.shape)}"
-    cause += f"\nEarlier, {_called(mover)} moved the {noun}s, {shapes}."
+    cause += _earlier(mover, noun)
     if mover.name in _COPYING:
         rule = "group/copies-misplaced"
         fix = (
             "Check that the copies are read in the order in which they were made: `repeat` gives "
             "a, b, a, b, and `repeat_interleave` gives a, a, b, b."
         )
-    elif mover.name not in RESHAPES and Role.REORDERS in role:
+    elif mover.name not in RESHAPES and role & (Role.REORDERS | Role.SELECTS):
         fix = f"Check that everything that belongs to a {noun} is selected and ordered alike."
     else:
-        fix = (
-            f"Check which {noun} each element belongs to after that move. `view` and `reshape` "
-            "keep the elements in order, and never swap dims."
-        )
+        fix = _RESHAPE_ADVICE.format(noun)
     return Finding(cause, fix + _if_steps(event), entry=entry, rule=rule)
+
+
+def _earlier(mover: TensorNode, noun: str) -> str:
+    source = mover.parents[-1 if mover.is_in_place else 0].shape
+    shapes = f", from {shape_text(source)} to {shape_text(mover.shape)}" * (source != mover.shape)
+    return f"\nEarlier, {_called(mover)} moved the {noun}s{shapes}."
 
 
 def _misplaced(leak: Leak) -> str:
@@ -269,7 +274,7 @@ def _padding(leak: Leak, path: Path | None) -> Finding:
     return Finding(cause, fix, entry=None if event.pieces.is_flat else row, rule="padding/leaks")
 
 
-def _future(leak: Leak) -> Finding:
+def _future(leak: Leak, path: Path | None) -> Finding:
     event, pieces, example = leak.event, leak.event.pieces, leak.example
     step = f"step {example[ch.STEP] - 1} of {pieces.name(example[ch.HIGHEST] - 1)}"
     entry = _row(pieces, example[ch.HIGHEST])
@@ -283,7 +288,10 @@ def _future(leak: Leak) -> Finding:
             rule="causal/reads-target",
         )
     cause = f"{step} reads step {example[ch.PADDING] - 1}, in {_in(event)}{_along(event)}."
-    if event.operation in _RECURRENT:
+    if path and path.mover:
+        cause += _earlier(path.mover, "step")
+        fix = _RESHAPE_ADVICE.format("step")
+    elif event.operation in _RECURRENT:
         fix = (
             "Check that the layer is not bidirectional, and that its initial state is the one from "
             "before the first step."

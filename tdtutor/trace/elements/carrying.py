@@ -6,7 +6,7 @@ made under a dispatch mode, which sees the ATen operations that it comes down to
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -189,6 +189,16 @@ def _own_rule(name: str, args: Any, kwargs: dict[str, Any], tensors: list[Tensor
     return RULES[name] if name in _BINARY and len(args) == 2 and not kwargs else None
 
 
+def _for_each(rule: Rule, flow: Flow, out: Any, *args: Any, **kwargs: Any) -> Any:
+    """A TensorDict's arithmetic is one call for all of its leaves."""
+    each = []
+    for at in range(len(next(value for value in args if type(value) is list))):
+        given = [value[at] if type(value) is list else value for value in args]
+        has_labels = any(flow.of(value) is not None for value in given)
+        each.append(rule(flow, out and out[at], *given, **kwargs) if has_labels else None)
+    return tuple(each)
+
+
 @lru_cache(maxsize=4096)
 def _operation(func: Any) -> _Operation:
     schema, tags = func._schema, func.tags
@@ -197,6 +207,10 @@ def _operation(func: Any) -> _Operation:
     is_in_place = first is not None and first.is_write
     name = spelling.removesuffix("_") if is_in_place and not spelling.endswith("__") else spelling
     is_view = spelling in _VIEWS or torch.Tag.inplace_view in tags
+    if name.startswith("_foreach_"):
+        name = name.removeprefix("_foreach_")
+        rule = RULES.get(name, elementwise) if name not in ("norm", "max", "powsum") else None
+        return _Operation(name, rule and partial(_for_each, rule), is_in_place=is_in_place)
     has_kernel = func.has_kernel_for_dispatch_key
     is_whole = is_view or name in _LAYERS or has_kernel(torch._C.DispatchKey.CPU)
     if has_kernel(_COMPOSITE) and not is_whole:

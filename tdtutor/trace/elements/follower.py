@@ -24,7 +24,7 @@ from tdtutor.trace.elements.roles import MOVERS, Role, role_of
 from tdtutor.trace.elements.rules.table import tensors_in
 from tdtutor.trace.elements.shadows import Shadows
 from tdtutor.trace.graph import UNSEEN, CallSite, Graph, TensorNode
-from tdtutor.trace.operations import RESHAPES, Op, names, op_of
+from tdtutor.trace.operations import Op, names, op_of
 
 MOST_BACKWARDS = 8  # that a batch is followed through, in a whole program
 MOST_CALLS = 20_000
@@ -80,7 +80,10 @@ class Follower:
         with quietly():
             pieces = describe(found, said)
             batch = self._batch_for(pieces)
-            given = list(first_labels(found, pieces, said, self.is_drawn))
+            given = [
+                (leaf, self._with_leaks(leaf.value, labels))
+                for leaf, labels in first_labels(found, pieces, said, self.is_drawn)
+            ]
             for leaf in found:
                 if not is_dense(leaf.value):
                     self.lose("the batch holds an array, or a nested or sparse tensor")
@@ -93,11 +96,20 @@ class Follower:
                 for leaf, labels in given:
                     self._require_own_rows(leaf.value, labels)
             except ch.Lost as error:
-                for leaf, _ in given:
-                    self.shadows.drop(leaf.value)
+                self.forget([leaf for leaf, _ in given])
                 self.lose(f"the batch {error}")
             batch.given = [(leaf.path, tuple(leaf.value.shape)) for leaf, _ in given]
         return batch
+
+    def _with_leaks(self, tensor: Tensor, labels: Labels) -> Labels:
+        """What leaked before a tensor was stored, sampled and marked again, still has."""
+        if (found := self.labels_of(tensor)) and found[0][ch.LEAK].any():
+            return ch.with_channel(labels, ch.LEAK, found[0][ch.LEAK])
+        return labels
+
+    def has_leaked(self, values: list[Leaf]) -> bool:
+        found = (self.labels_of(leaf.value) for leaf in values)
+        return any(each[0][ch.LEAK].any() for each in found if each)
 
     def _batch_for(self, pieces: Pieces) -> Batch:
         """Marks in a row, of the same rows, are of one batch: `mark(x)` and then `mark(y)`."""
@@ -181,7 +193,8 @@ class Follower:
         if node.name in MOVERS and node.called_by_user:
             source = inputs[-1] if node.is_in_place else inputs[0]
             before = self.labels_of(source)
-            role |= role_of(before and before[0], found[0], node.name in RESHAPES)
+            is_smaller = result.numel() < source.numel()
+            role |= role_of(before and before[0], found[0], node.name, is_smaller)
         return role
 
     def _note_unseen(self, inputs: list[Tensor]) -> None:
@@ -209,7 +222,7 @@ class Follower:
                     counts_padding = is_backward or tensor.is_floating_point()
                     self.settle(labels, batch, self.graph.node_of(tensor), counts_padding)
             is_data = (ch.is_real(labels) & (labels[ch.POOLED] == 0)).any()
-            if is_data and not is_backward and name not in _PRINTS:
+            if is_data and batch.pieces.is_divided and not is_backward and name not in _PRINTS:
                 self.lose(f"`{name.strip('_')}` takes the data out of torch")
         if func is torch.autograd.grad and any(map(self.labels_of, tensors_in(args[1:2]))):
             self.lose("`autograd.grad` gives gradients of the data, which are not followed")
@@ -235,6 +248,11 @@ class Follower:
                 key = event.kind, event.node and event.node.site.place
                 self.leaks.setdefault(key, Leak(event, event.example(code), batch, end))
         self._placed = len(self.flow.events)
+
+    def forget(self, values: list[Leaf]) -> None:
+        for leaf in values:
+            if is_dense(leaf.value):
+                self.shadows.drop(leaf.value)
 
     def let_go_of_used(self) -> None:
         """The program has moved on to a batch that is not followed. Others may be waiting."""

@@ -89,6 +89,11 @@ class Pieces:
     def size(self) -> int:
         return int(self.finest.max(initial=-1)) + 1
 
+    @property
+    def is_divided(self) -> bool:
+        """There is something to keep apart."""
+        return self.size > 1 or self.is_causal or not self.real.all()
+
     def labels(self, is_drawn: bool) -> tuple[Labels, Labels]:
         """Those of data with a value for each step, and of data with one for each row."""
         drawn = self.size if is_drawn and self.size <= MOST_DRAWN else 0

@@ -26,23 +26,25 @@ class Role(Flag):
     DATA = auto()
     FLAGS = auto()  # a mask, or what is made from one
     MASKS = auto()  # it took labels off some elements
-    REORDERS = auto()  # the pieces come in another order, or some are left out
+    REORDERS = auto()  # the pieces come in another order
+    SELECTS = auto()  # some are left out
     REGROUPS = auto()  # they lie along other dims
     SCRAMBLES = auto()  # a reshape cut through them
     PICKS_PADDING = auto()  # of some row, only padding is left
 
 
-def role_of(before: Labels | None, after: Labels, is_reshape: bool) -> Role:
+def role_of(before: Labels | None, after: Labels, name: str, is_smaller: bool) -> Role:
     """For a move, from its first input's labels and its result's."""
     role = Role(0)
     if before is None:
         return role
-    if not np.array_equal(_order(before), _order(after)):
-        role |= Role.REORDERS
-    if _dims(before) != _dims(after):
+    if name != "unbind" and not np.array_equal(_order(before), _order(after)):
+        role |= Role.SELECTS if is_smaller else Role.REORDERS
+    if name in RESHAPES and _dims(before) != _dims(after):
         role |= Role.REGROUPS
-    if is_reshape and _dims(after) > 1 and _are_boxes(before) and not _are_boxes(after):
-        role |= Role.SCRAMBLES
+    for channel in (ch.HIGHEST, ch.STEP) if name in RESHAPES else ():
+        if not _are_boxes(after[channel]) and _are_boxes(before[channel]):
+            role |= Role.SCRAMBLES
     if after[ch.PADDING].any():
         lost = np.setdiff1d(after[ch.HIGHEST], after[ch.HIGHEST][ch.is_real(after)])
         if np.isin(lost, before[ch.HIGHEST][ch.is_real(before)]).any():
@@ -60,9 +62,10 @@ def _dims(labels: Labels) -> int:
     return sum(size > 1 for size in ch.compact(labels[:1]).shape[1:])
 
 
-def _are_boxes(labels: Labels) -> bool:
-    """Each piece is a block: a range of positions on each dim."""
-    owners = labels[ch.HIGHEST]
+def _are_boxes(owners: Labels) -> bool:
+    """Each row, or each step, is a block: all combinations of some positions on each dim."""
+    if sum(size > 1 for size in ch.compact(owners[None]).shape[1:]) < 2:
+        return True
     for number in np.unique(owners[owners > 0])[:_MOST_COMPARED]:
         places = np.nonzero(owners == number)
         if places and len(places[0]) != np.prod([len(np.unique(each)) for each in places]):
