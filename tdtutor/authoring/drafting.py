@@ -10,6 +10,7 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 from tdtutor.authoring.generated import SYMPTOMS
 from tdtutor.authoring.incident import Incident
+from tdtutor.authoring.marking import marker_code
 from tdtutor.authoring.questions import question_about
 from tdtutor.authoring.refreshing import RAISES
 from tdtutor.authoring.scripts import Statement, joined
@@ -43,7 +44,7 @@ def {name}(version):
     {seed_all}(0)
     expected = {printed_by}({new})
     {seed_all}(0)
-    lines = {printed_by}(version)
+    lines = {printed_by}({given})
     assert lines == expected, "\\n".join(lines)
     return "\\n".join(lines)"""
 
@@ -143,10 +144,18 @@ def _exercise(incident: Incident, lesson_id: str) -> Cells:
 def _comparison(incident: Incident) -> Cells:
     yield _prose("## The fix")
     yield new_code_cell(incident.version(incident.new, is_fixed=True))
-    driver, blocks = incident.run, []
+    driver, blocks, version = incident.run, [], "version"
+    if incident.pair.unit and incident.trials.batch:
+        marked = incident.free_name("marked")
+        version = f"{marked}(version)"
+        yield _prose(f"`{marked}` tells tdtutor which arguments are the batch.")
+        yield new_code_cell(marker_code(incident.pair.unit[1], marked, incident.trials.batch))
+        driver = incident.free_name("run_marked")
+        blocks = [f"def {driver}(version):\n    return {incident.run}({version})"]
     if incident.is_silent:
         driver = incident.free_name("against_the_fix")
-        blocks = [incident.print_catcher(), _AGAINST_THE_FIX.format(name=driver, **vars(incident))]
+        judge = _AGAINST_THE_FIX.format(name=driver, given=version, **vars(incident))
+        blocks = [incident.print_catcher(), judge]
     yield _prose(
         f"{TODO} say why this is the fix. To show when the bug hides, give `{driver}` a "
         "parameter and `compare` a knob."

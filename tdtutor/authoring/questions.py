@@ -45,6 +45,7 @@ def question_about(trials: Trials) -> Question:
     why = "Nothing raises, so only the output can show the bug."
     if not (wrong and right) or wrong == right or "`" in wrong + right:
         return Question(line, text, _WRONG, (_RIGHT, _RAISES), why)
+    text = f"That code should print `{right}`. What happens when it runs?"
     return Question(line, text, f"It prints `{wrong}`", (f"It prints `{right}`", _RAISES), why)
 
 

@@ -9,15 +9,16 @@ import sys
 import traceback
 import warnings
 from contextlib import redirect_stdout
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 from unittest.mock import patch
 
 from tdtutor.authoring.isolation import isolated
+from tdtutor.authoring.marking import batch_arguments
 from tdtutor.authoring.outside import SELF_CONTAINED, files_guarded, refuse_outside_use
-from tdtutor.authoring.scripts import Script, read_script
+from tdtutor.authoring.scripts import Script, Statement, bound_names, read_script, split
 from tdtutor.errors import UserError
 from tdtutor.render.markup import clip, printable
 
@@ -45,13 +46,14 @@ class Trials:
     fixed: Run
     results: list[str]  # the fixed script's variables that hold data, the same on each run
     has_losses: bool  # it calls `backward`, on the same values each time
+    batch: list[str]  # the arguments of the differing definition that hold its rows
 
 
 def try_scripts(buggy: Script, fixed: Script) -> Trials:
     """Refuses a pair that cannot make a lesson."""
     for script in (buggy, fixed):
         refuse_outside_use(script)
-    first, second, again, results = _run_apart(buggy, fixed)
+    first, second, again, results, batch = _run_apart(buggy, fixed)
     for script, run in ((buggy, first), (fixed, second)):
         if run.refused:
             told = f"{script.path} {run.refused}, an outside file. It was stopped."
@@ -80,14 +82,14 @@ def try_scripts(buggy: Script, fixed: Script) -> Trials:
             f"{buggy.path} does not fail, and prints the same as {fixed.path}. "
             "If the bug is silent, make both print the number that goes wrong."
         )
-    return Trials(first, second, [n for n in results if n != _LOSSES], _LOSSES in results)
+    return Trials(first, second, [n for n in results if n != _LOSSES], _LOSSES in results, batch)
 
 
 def _told(run: Run) -> str:
     return printable(clip(f"{run.error}: {run.message}", 300)).rstrip(".")
 
 
-def _run_apart(buggy: Script, fixed: Script) -> tuple[Run, Run, Run, list[str]]:
+def _run_apart(buggy: Script, fixed: Script) -> tuple[Run, Run, Run, list[str], list[str]]:
     with isolated() as empty:
         report = empty.parent / "runs.jsonl"
         report.touch()
@@ -113,10 +115,11 @@ def _run_apart(buggy: Script, fixed: Script) -> tuple[Run, Run, Run, list[str]]:
                 f"The scripts write {written[0]}, which would land in the course. Remove that, or "
                 "write under tempfile.mkdtemp()."
             )
-    return Run(**lines[0]), Run(**lines[1]), Run(**lines[2]), lines[3]
+    batch = lines[4] if lines[4:] else []  # A lesson can do without.
+    return Run(**lines[0]), Run(**lines[1]), Run(**lines[2]), lines[3], batch
 
 
-def _run(script: Script, root: Path) -> tuple[Run, dict[str, Any]]:
+def _run(script: Script, root: Path, **given: object) -> tuple[Run, dict[str, Any]]:
     import torch
 
     from tdtutor.checks.seeding import seeded
@@ -130,7 +133,7 @@ def _run(script: Script, root: Path) -> tuple[Run, dict[str, Any]]:
             body[at] = ast.fix_missing_locations(ast.copy_location(keeping, node))
     module = sys.modules["__main__"] = ModuleType("__main__")
     starts: list[tuple[int, int]] = []
-    vars(module)["__reached"] = lambda line: starts.append((line, printed.tell()))
+    vars(module).update(given, __reached=lambda line: starts.append((line, printed.tell())))
     body = [each for node in body for each in _announced(node)]
     failure: dict[str, Any] = {}
     with (
@@ -167,6 +170,17 @@ def _announced(node: ast.stmt) -> list[ast.stmt]:
     return [ast.parse(f"__reached({node.lineno})").body[0], node]
 
 
+def _batch_of(buggy: Script, fixed: Script, root: Path) -> list[str]:
+    if not (versions := split(buggy, fixed).unit):
+        return []
+    unit = versions[1]
+    name, at = bound_names(unit.node)[0], fixed.statements.index(unit) + 1
+    code = f"{name} = __wrap({name})"
+    wrapping = Statement(code, ast.parse(code).body[0])
+    script = replace(fixed, statements=(*fixed.statements[:at], wrapping, *fixed.statements[at:]))
+    return batch_arguments(unit, lambda wrap: not _run(script, root, __wrap=wrap)[0].error)
+
+
 def _is_result(name: str, first: Any, second: Any) -> bool:
     from tdtutor.checking import same
 
@@ -183,15 +197,17 @@ def _is_result(name: str, first: Any, second: Any) -> bool:
 def _main(report: str, *paths: str) -> None:
     buggy, fixed = (read_script(Path(path)) for path in paths)
     del sys.argv[1:]
-    variables = []
+    variables, root = [], Path(report).parent
     with open(report, "w", encoding="utf-8") as file:
         for script in (buggy, fixed, fixed):
-            run, names = _run(script, Path(report).parent)
+            run, names = _run(script, root)
             variables.append(names)
             print(json.dumps(asdict(run)), file=file, flush=True)
         _, first, second = variables
         own = [name for name in first if not name.startswith("__")]
-        print(json.dumps([n for n in own if _is_result(n, first[n], second.get(n))]), file=file)
+        results = [name for name in own if _is_result(name, first[name], second.get(name))]
+        print(json.dumps(results), file=file, flush=True)
+        print(json.dumps([] if run.error else _batch_of(buggy, fixed, root)), file=file)
 
 
 if __name__ == "__main__":

@@ -286,3 +286,38 @@ def test_a_silent_bugs_question_is_about_the_first_wrong_line(scripts, in_this_p
     question = question_about(incident.trials)
     assert (question.line, question.answer) == (7, "It prints `total 5`")
     assert "It prints `total 6`" in question.distractors
+
+
+CENTRING = """\
+import torch
+
+
+def centred(scale, table, weights):
+    return (table - table.mean(1, keepdim=True)) * scale * weights[:, None]
+
+
+print(centred(torch.ones(()), torch.rand(4, 4), weights=torch.rand(4)).sum(1).tolist())
+"""
+
+
+@pytest.mark.parametrize(
+    ("source", "fix", "bug", "batch"),
+    [
+        (CENTRING, "table.mean(1, keepdim=True)", "table.T", ["args[1]", "kwargs['weights']"]),
+        (TRAINING.replace("view(4)", "view(-1)"), "view(-1)", "view(4)", ["args[0]"]),
+        # The fixed version mixes along dim 0, so that is no batch of rows.
+        (CENTRING.replace("table.mean(1, keepdim=True)", "table.T"), "table.T", "1", []),
+    ],
+    ids=["function", "module", "no rows"],
+)
+def test_the_comparison_marks_the_batch(scripts, in_this_process, source, fix, bug, batch):
+    incident, names = Incident(*scripts(source.replace(fix, bug), source)), {}
+    assert incident.trials.batch == batch
+    for cell in json.loads(drafted_notebook(incident, "x", "X", "start.ipynb"))["cells"]:
+        if cell["cell_type"] == "code" and not cell["metadata"]:
+            exec("".join(cell["source"]).partition("task = ")[0], names)
+    assert ("marked" in names) == bool(batch)
+    if source is CENTRING:
+        with names["tdtutor"].watch(follow=True) as watched:
+            names["run"](names["marked"](names["centred"]))
+        assert watched.findings
