@@ -132,6 +132,7 @@ def _run(script: Script, root: Path, **given: object) -> tuple[Run, dict[str, An
             keeping = ast.Assign([ast.Name(kept[node.lineno], ast.Store())], node.value)
             body[at] = ast.fix_missing_locations(ast.copy_location(keeping, node))
     module = sys.modules["__main__"] = ModuleType("__main__")
+    printed = io.StringIO()
     starts: list[tuple[int, int]] = []
     vars(module).update(given, __reached=lambda line: starts.append((line, printed.tell())))
     body = [each for node in body for each in _announced(node)]
@@ -140,7 +141,7 @@ def _run(script: Script, root: Path, **given: object) -> tuple[Run, dict[str, An
         seeded(),
         files_guarded(root) as guard,
         patch("torch.autograd.backward", wraps=torch.autograd.backward) as backward,
-        redirect_stdout(io.StringIO()) as printed,
+        redirect_stdout(printed),
         warnings.catch_warnings(record=True, action="always") as warned,
     ):
         try:

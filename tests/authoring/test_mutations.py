@@ -80,7 +80,7 @@ def starter(lesson):
 
 
 def check(lesson):
-    """It now fails on another case. The solution still passes, and no wrong answer does."""
+    """The exercise's check no longer looks at what the answer returns."""
     with lesson.exercise_file.open("a", encoding="utf-8") as file:
         file.write("\ndef check(answer):\n    assert answer.__name__ == SOLUTION.__name__\n")
     return lesson.call("check")[0]
