@@ -85,11 +85,12 @@ def test_what_needs_a_kernel_is_left_out(export_with):
     text = page(
         export_with(
             nbformat.v4.new_markdown_cell("Press **Shift+Enter** on `a.b`. It fails on purpose."),
+            nbformat.v4.new_markdown_cell("When all pass, run the cell under *Data* again."),
             nbformat.v4.new_markdown_cell("See the panel.", metadata={"tags": ["live-only"]}),
         )
     ).text
     assert "It fails on purpose." in text
-    assert "Press" not in text
+    assert "Press" not in text and "When all pass" not in text
     assert "See the panel." not in text
 
 
