@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
@@ -32,6 +32,7 @@ class Trial:
     label: str = ""
     inputs: tuple[tuple[str, str], ...] = ()
     hints: tuple[str, ...] = ()
+    labels: list[str] = field(default_factory=list)  # of every case so far
 
 
 current_trial: ContextVar[Trial] = ContextVar("trial")
@@ -44,6 +45,7 @@ def case(label: str, /, **inputs: object) -> Iterator[None]:
     # Before the answer runs, since it may change them.
     trial.inputs = tuple((name, _shown(value)) for name, value in inputs.items())
     trial.label = label
+    trial.labels.append(label)
     yield
     trial.passed += 1
     trial.label, trial.inputs = "", ()

@@ -9,8 +9,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tdtutor.course.cases import digest
 from tdtutor.course.files import write_whole
+from tdtutor.course.hints import digest
 from tdtutor.course.progress import Event
 from tdtutor.course.workspace import PRIVATE, Workspace
 

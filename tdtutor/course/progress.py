@@ -75,7 +75,7 @@ class Standing:
     predictions: dict[str, bool] = field(default_factory=dict)  # the first answer to each
     failures: Counter[str] = field(default_factory=Counter)  # by exercise, until it is solved
     last_active: str = ""
-    has_run: bool = False  # a cell of it was run, which a bookmark tells and no event does
+    has_run: bool = False  # it was begun, which a bookmark or an `open` event tells
 
     @property
     def status(self) -> str:
@@ -177,6 +177,8 @@ def standings(events: list[Event], outline: dict[str, list[str]]) -> dict[str, S
     """`outline` gives each lesson's exercises. Events of other lessons are kept too."""
     lessons = {lesson: Standing(set(exercises)) for lesson, exercises in outline.items()}
     for event in {event["id"]: event for event in events}.values():
+        if event["event"] in ("open", "vote") and event.get("lesson") in lessons:
+            lessons[event["lesson"]].has_run = True
         if event["event"] not in _LESSON_WORK:
             continue
         standing = lessons.setdefault(event["lesson"], Standing())

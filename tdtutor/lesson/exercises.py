@@ -6,17 +6,20 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tdtutor.course import notebooks
-from tdtutor.course.cases import failure_fields
 from tdtutor.course.current import current_course, current_workspace, record
+from tdtutor.course.hints import hint_field
 from tdtutor.course.manifest import suggestion
 from tdtutor.course.sources import fingerprints
 from tdtutor.errors import UserError
 from tdtutor.lesson.definitions import definitions_behind, fingerprint_of
-from tdtutor.lesson.grading import grade, load_definition
+from tdtutor.lesson.grading import grade, load_definition, own_labels
 from tdtutor.records import Grade
 from tdtutor.render import lessons
 from tdtutor.render.facts import Facts
+from tdtutor.render.markup import clip
 from tdtutor.render.view import View
+
+LONGEST_CASE = 200  # characters of a label that progress keeps
 
 
 @dataclass
@@ -24,6 +27,7 @@ class _History:
     answer: Any = None  # the last that was checked
     fitting_hints: tuple[str, ...] = ()  # written for the way that it failed
     hints_given: set[str] = field(default_factory=set)
+    own_labels: list[str] | None = None
 
 
 # For the kernel's life, so that running the exercise's cell again does not start the hints over.
@@ -68,8 +72,7 @@ class Exercise:
             note = lessons.solved_note(result, self._definition.debrief, warning)
             return Verdict(self, True, note)
         is_starter = self._is_starter(function)
-        failure = failure_fields(self._file, result.failed_case, result.hints)
-        warning = "" if is_starter else self._record("check", passed=False, **failure)
+        warning = "" if is_starter else self._record("check", passed=False, **self._failure(result))
         return Verdict(self, False, lessons.Unsolved(result, is_starter, warning))
 
     def hint(self) -> lessons.Note:
@@ -96,6 +99,15 @@ class Exercise:
 
     def _record(self, event: str, **fields: Any) -> str:
         return record(self._workspace, event, lesson=self._lesson, exercise=self.id, **fields)
+
+    def _failure(self, result: Grade) -> dict[str, str]:
+        """For a workshop's lead. A label can quote the answer's output, and is then left out."""
+        history, case = _histories[self.id], result.failed_case
+        if case and self._workspace:
+            if history.own_labels is None:
+                history.own_labels = own_labels(self._definition)
+            case = case if case in history.own_labels else f"case {result.cases_passed + 1}"
+        return {"case": clip(str(case), LONGEST_CASE)} | hint_field(self._file, result.hints)
 
     def _is_starter(self, function: Any) -> bool:
         """Run All checks the untouched starter, which is no attempt."""

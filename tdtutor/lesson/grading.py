@@ -53,11 +53,11 @@ def load_definition(path: Path) -> Definition:
     )
 
 
-def grade(definition: Definition, answer: object) -> Grade:
+def grade(definition: Definition, answer: object, trial: Trial | None = None) -> Grade:
     def check() -> None:
         definition.check(answer)
 
-    trial = Trial()
+    trial = trial or Trial()
     token = current_trial.set(trial)
     try:
         outcome = run(check, _failure)
@@ -66,6 +66,13 @@ def grade(definition: Definition, answer: object) -> Grade:
     if not definition.diagnoses:
         outcome = replace(outcome, finding=None)
     return Grade(outcome, trial.passed, trial.label, trial.inputs, trial.hints)
+
+
+def own_labels(definition: Definition) -> list[str]:
+    """The labels of the cases when the solution is checked, which owe nothing to any learner."""
+    trial = Trial()
+    grade(definition, definition.solution, trial)
+    return trial.labels
 
 
 def _failure(error: BaseException) -> Outcome:

@@ -9,9 +9,9 @@ from functools import cached_property
 from types import FrameType
 from typing import Any
 
-from tdtutor.course.cases import digest
 from tdtutor.course.current import current_workspace, lesson_asking, record
 from tdtutor.course.editions import stamp_of
+from tdtutor.course.hints import digest
 from tdtutor.course.manifest import load_course
 from tdtutor.course.membership import held_round
 from tdtutor.course.notebooks import read_notebook

@@ -103,5 +103,5 @@ def moment(seconds: float) -> str:
 def ago(room: Room, seconds: float) -> str:
     minutes = max(int(room.now - seconds) // 60, 0)
     if minutes < 120:
-        return f"{minutes} min"
-    return f"{minutes // 60} h" if minutes < 48 * 60 else f"{minutes // (24 * 60):,} days"
+        return f"{minutes} min ago" if minutes else "just now"
+    return f"{minutes // 60} h ago" if minutes < 48 * 60 else f"{minutes // (24 * 60):,} days ago"

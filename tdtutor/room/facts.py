@@ -14,7 +14,7 @@ from tdtutor.room.totals import KindSummary, LessonSummary, kind_totals, lesson_
 QUIET_AFTER = 10 * 60  # seconds with no event
 AWAY_AFTER = 30 * 60  # seconds behind the rest of the room, when a learner's place is old news
 OFFER_LEADS_FOR = 5 * 60  # seconds; after that, the page goes where most learners are
-REVEAL_SHOWS_FOR = 3 * 60
+VOTES_SHOW_FOR = 2 * 60  # on the projector, after the last vote or the reveal
 
 
 @dataclass(frozen=True)
@@ -170,13 +170,15 @@ class Room:
 
     @cached_property
     def spotlight(self) -> Poll | None:
-        """For the projector: the question just revealed, or being held, or last answered."""
+        """For the projector: the question that is held, or was just revealed or answered."""
         polls = self.polls(self.focus) if self.focus else []
 
-        def urgency(poll: Poll) -> tuple[float, float]:
+        def urgency(poll: Poll) -> tuple[bool, float]:
             key, steering = poll.question.key, self.steering
             steered = steering.holds[key].since if poll.round else steering.revealed.get(key, 0)
-            is_current = poll.round or self.now - steered < REVEAL_SHOWS_FOR
-            return max(steered, poll.last_vote) if is_current else 0, poll.last_vote
+            is_led = bool(poll.round) or self.now - steered < VOTES_SHOW_FOR
+            return is_led, steered if is_led else poll.last_vote
 
-        return max((poll for poll in polls if any(urgency(poll))), key=urgency, default=None)
+        poll = max(polls, key=urgency, default=None)
+        is_current = poll and (urgency(poll)[0] or self.now - poll.last_vote < VOTES_SHOW_FOR)
+        return poll if is_current else None

@@ -10,7 +10,7 @@ from tdtutor.course.manifest import EXPORT_MARKER, MANIFEST, Course, builtin_fol
 from tdtutor.course.progress import PROGRESS, Event, latest_outline, read_log
 from tdtutor.course.workspace import PRIVATE
 from tdtutor.room.facts import Room
-from tdtutor.room.learners import learner_of
+from tdtutor.room.learners import by_name, learner_of
 from tdtutor.room.material import Material
 
 LARGEST_FILE = 20_000_000
@@ -53,7 +53,7 @@ def gather(
         learner_of(name, str(history.path), history.events, outline)
         for history, name in zip(ours, names, strict=True)
     ]
-    learners.sort(key=lambda learner: (learner.name.casefold(), learner.file))
+    learners.sort(key=by_name)
     course = course or load_course(builtin_folder())
     return Room(course_id, learners, Material(course if course.id == course_id else None), notes)
 

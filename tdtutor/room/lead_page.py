@@ -73,12 +73,12 @@ class _Page:
             part("place", self._place()),
             part("stuck", self._stuck()),
             part("polls", self._polls()),
+            part("notes", self._notes()),
         ]
         side = [
             part("hands", self._hands()),
             _offer_forms(room) if self.is_live else "",
             part("people", self._people()),
-            part("notes", self._notes()),
         ]
         return (
             f"<header><h1>{prose(course.title if course else room.course)}</h1>"
@@ -171,7 +171,7 @@ class _Page:
     def _hands(self) -> str:
         rows = "".join(
             f'<div class="spread"><span><b>{_name(who)}</b> '
-            f'<span class="faint">for {advice.ago(self.room, who.hand or 0)}</span></span>'
+            f'<span class="faint">{advice.ago(self.room, who.hand or 0)}</span></span>'
             f"{_form({'helped': 'Helped'}, learner=who.file) * self.is_live}</div>"
             for who in self.room.hands
         )
@@ -197,9 +197,8 @@ class _Page:
     def _chip(self, who: Learner, place: Place | None, detail: str = "") -> str:
         state, presence = place and who.state_in(place), advice.presence(self.room, who)
         mark = f'<span title="{state}">{MARKS[state]}</span> ' if state else ""
-        absence = (
-            f"quiet {advice.ago(self.room, who.last_seen)}" if presence == "quiet" else presence
-        )
+        idle = advice.ago(self.room, who.last_seen).removesuffix(" ago")
+        absence = f"quiet {idle}" if presence == "quiet" else presence
         small = ", ".join(filter(None, [detail, absence]))
         return (
             f'<li data-state="{state or "elsewhere"}" data-presence="{presence}">'

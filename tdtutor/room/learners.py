@@ -1,5 +1,6 @@
 """One learner, as their events show them: where they are, how they voted, and what stops them."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -96,6 +97,11 @@ def learner_of(name: str, file: str, events: list[Event], outline: dict[str, lis
         ballots=_ballots(events),
         snags={snag.place: snag for snag in _snags(events, lessons, drills)},
     )
+
+
+def by_name(who: Learner) -> tuple[str, str]:
+    """A sort key that puts learner2 before learner10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(6), who.name.casefold()), who.file
 
 
 def place_of(event: Event) -> Place | None:

@@ -7,8 +7,8 @@ from functools import cached_property
 from pathlib import Path
 
 from tdtutor.course import notebooks
-from tdtutor.course.cases import first_hint
 from tdtutor.course.files import decode
+from tdtutor.course.hints import first_hint
 from tdtutor.course.manifest import FACILITATOR_NOTES, Course, Lesson
 from tdtutor.course.membership import question_key
 from tdtutor.errors import UserError

@@ -100,7 +100,5 @@ def votes(poll: Poll, shows_answer: bool) -> str:
 def turnout(room: Room, poll: Poll) -> str:
     people = max(len(room.present), poll.first.total(), poll.second.total())
     if poll.second or poll.round == 2:
-        return (
-            f"First vote, in grey: {poll.first.total()}. Second: {poll.second.total()} of {people}"
-        )
+        return f"{poll.second.total()} of {people} voted again (grey: before)"
     return f"{poll.first.total()} of {people} voted"

@@ -8,7 +8,7 @@ from tdtutor.room.facts import Poll, Room
 from tdtutor.room.pages import part, prose, text
 
 _STYLE = Path(__file__).with_name("projector.css").read_text(encoding="utf-8")
-_PROMPTS = {1: "Vote on your own", 2: "Convince your neighbour, then vote again"}
+_PROMPTS = {1: "Vote on your own", 2: "Argue, then vote again"}
 
 
 def projector_html(room: Room, join: str) -> str:

@@ -26,7 +26,7 @@ from tdtutor.course.workspace import PRIVATE
 from tdtutor.errors import UserError
 from tdtutor.room.facts import Room
 from tdtutor.room.gathering import distinct_names
-from tdtutor.room.learners import Learner, learner_of, seconds
+from tdtutor.room.learners import Learner, by_name, learner_of, seconds
 from tdtutor.room.material import Material
 from tdtutor.room.steering import Steering
 
@@ -152,7 +152,7 @@ class Store:
             learners.append(member.learner)
             if time.time() - member.heard > GONE_AFTER:
                 offline.add(member.learner.file)
-        learners.sort(key=lambda learner: learner.name.casefold())
+        learners.sort(key=by_name)
         steering = self.settings.steering
         return Room(self.course.id, learners, self.material, [], steering, frozenset(offline))
 

@@ -46,7 +46,7 @@ def earlier_rows(room: Room) -> list[list[str]]:
 def _snag_rows(room: Room, heading: str, snags: list[tuple[Learner, Snag]]) -> list[list[str]]:
     rows = [[heading, "on", "failed attempts", "hints", "last tried", "case"]] * bool(snags)
     for who, snag in snags[:MOST_SNAGS]:
-        figures = str(snag.failures), str(snag.hints), f"{advice.ago(room, snag.last_tried)} ago"
+        figures = str(snag.failures), str(snag.hints), advice.ago(room, snag.last_tried)
         rows.append([clip(who.name, 40), advice.where(room, snag), *figures, snag.case])
     more = len(snags) - MOST_SNAGS
     return rows + [[f"and {more:,} more", *[""] * 5]] * (more > 0)

@@ -112,6 +112,6 @@ class RoomActions:
                 workspace.record("open", drill=drill.id)
                 return path.relative_to(workspace.folder).as_posix()
         raise UserError(
-            "Your copy of the course lacks what the lead offers. Get the lead's version of it, and "
-            "run `tdtutor start --prepare-only` in a terminal."
+            "Your copy of the course lacks what the lead offers. If the course panel offers an "
+            "update, take it. If not, ask the lead for their version of the course."
         )

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from support.room import QUESTION, write_room_course
 
-from tdtutor.course.cases import digest, failure_fields
+from tdtutor.course.hints import digest
 from tdtutor.course.manifest import builtin_folder, load_course
 from tdtutor.course.progress import append_events, format_for
 from tdtutor.room import advice
@@ -123,12 +123,6 @@ def test_an_old_offer_gives_way_to_where_the_room_is(did, facts):
         room.steering.set_offer(Place("lesson", "second"))
     old.steering.offered_at -= 3600
     assert (new.focus.id, old.focus.id) == ("second", "first")
-
-
-def test_a_case_keeps_only_words_of_the_exercise(course):
-    exercise = course / "exercises" / "first.py"
-    fields = failure_fields(exercise, "the number -2, which gave [0.25, secret]", ["Not 0.25"])
-    assert fields == {"case": "the number -2, which gave […]"}
 
 
 def test_every_built_in_lesson_has_notes_and_questions_with_options():

@@ -123,11 +123,13 @@ def test_nothing_of_the_learners_is_sent(room, enter, monkeypatch):
     monkeypatch.setattr(sender, "_post", lambda to, body: bodies.append(body) or post(to, body))
     monkeypatch.chdir(workspace.folder)
     exercise("first").check(lambda x: 6 if x == 3 else "private output")
+    exercise("first").check(lambda x: abs(2 * x))
+    exercise("first").check(lambda x: x)
     predict(QUESTION, ["private option", "other"], answer=1).choose("A")
     workspace.record("predict", lesson="first", question="private?", correct=True, more="private")
     sender.catch_up(workspace)
     assert ids(kept(room)) == ids(workspace.log().events)
-    assert kept(room)[2]["case"] == "the number -2, which gave …"
+    assert [event["case"] for event in kept(room)[2:5]] == ["case 2", "case 2", "the number 3"]
     assert bodies and not any(b"private" in body for body in bodies)
 
 

@@ -1,29 +1,17 @@
-"""What progress keeps of a failed check: only text that stands in the exercise's own file.
-
-A check makes its labels and hints as it runs, so they can quote what the learner's code returned.
-"""
+"""Progress names a hint by its digest, so that the lead can read it and the learner cannot."""
 
 import ast
 import hashlib
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from tdtutor.course.files import decode_source
-from tdtutor.render.markup import clip
-
-LONGEST_CASE = 200
-_WORD = re.compile(r"\d+\.\d+|\w+|\S")
 
 
-def failure_fields(exercise_file: Path, label: str, hints: Sequence[str]) -> dict[str, str]:
-    """The `case` and `hint` of a failed `check` event. The hint is named, and not given away."""
-    tree = _parse(exercise_file)
-    texts = _texts(tree)
-    known = set(_WORD.findall(" ".join([ast.unparse(tree), *texts])))
-    case = _WORD.sub(lambda word: word[0] if word[0] in known else "…", " ".join(label.split()))
-    fields = {"case": clip(re.sub(r"…(\W*…)+", "…", case), LONGEST_CASE)}
-    return fields | ({"hint": digest(hints[0])} if hints and hints[0] in texts else {})
+def hint_field(exercise_file: Path, hints: Sequence[str]) -> dict[str, str]:
+    """For a failed `check` event. A hint made at run time may quote the learner's output."""
+    is_written = hints and hints[0] in _texts(_parse(exercise_file))
+    return {"hint": digest(hints[0])} if is_written else {}
 
 
 def first_hint(exercise_file: Path, named: str = "") -> str:
