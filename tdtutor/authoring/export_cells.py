@@ -22,7 +22,8 @@ LIVE_ONLY = "live-only"
 _TOGGLE = ".tdtutor-compare"
 
 _NEEDS_A_NOTEBOOK = re.compile(
-    r"shift\s*[+-]\s*(enter|return)|\bpress Hint\b|\.hint\(\)|\brun the (last )?cell\b[^.]*\bagain\b",
+    r"shift\s*[+-]\s*(enter|return)|\bpress Hint\b|\.hint\(\)"
+    r"|\brun the (last )?cell\b[^.]*\bagain\b",
     re.IGNORECASE,
 )
 
