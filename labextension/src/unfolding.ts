@@ -61,7 +61,12 @@ export class Unfolding {
   ) {
     notebook.activeCellChanged.connect(() => queueMicrotask(() => this.holdBack()));
     notebook.stateChanged.connect(() => queueMicrotask(() => this.holdBack()));
-    notebook.node.addEventListener("keydown", (event) => this.onEnter(event), true);
+    // On the window, since Notebook 7 runs its shortcuts before a key reaches the notebook.
+    const onKey = (event: KeyboardEvent) => {
+      if (notebook.node.contains(event.target as Node)) this.onEnter(event);
+    };
+    window.addEventListener("keydown", onKey, true);
+    notebook.disposed.connect(() => window.removeEventListener("keydown", onKey, true));
   }
 
   get hasPauses(): boolean {
