@@ -3,6 +3,8 @@
 import json
 import shutil
 import socket
+import subprocess
+import sys
 import time
 import urllib.parse
 
@@ -260,6 +262,15 @@ def test_limits_and_a_wrong_clock(course, tmp_path, monkeypatch):
     with pytest.raises(UserError, match="full, at 2"):
         room.receive(request("third"))
     room.close()
+
+
+def test_a_room_loads_no_torch(tmp_path):
+    script = (
+        "import sys, pathlib; from tdtutor.room import server, store, lead_page\n"
+        "room = store.Store(pathlib.Path(sys.argv[1])).room()\n"
+        "assert 'Offer drill' in lead_page.lead_html(room, '', '') and 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script, tmp_path], check=True)
 
 
 def test_the_commands_refuse_with_a_next_step(room, course, cli, tmp_path):
