@@ -92,3 +92,10 @@ def combined(parts: Iterable[Fingerprint]) -> Fingerprint:
     sizes, checksums, totals, norms, *projections = zip(Fingerprint(), *parts, strict=True)
     sums = map(math.fsum, projections)
     return Fingerprint(sum(sizes), sum(checksums) & _MASK, sum(totals), math.hypot(*norms), *sums)
+
+
+def hashed(value: Fingerprint) -> Fingerprint:
+    """Tells only whether two tensors are the very same. Its norm is zero."""
+    digest = hashlib.shake_128(f"{value.checksum} {value.first:.7g}".encode()).digest(8)
+    checksum, number = np.frombuffer(digest, "<u4").tolist()
+    return Fingerprint(value.size, checksum, first=1.0 + number)

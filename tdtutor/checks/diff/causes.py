@@ -4,8 +4,15 @@ from typing import NamedTuple
 
 from tdtutor.checks.diff.arguments import RANDOM
 from tdtutor.checks.diff.judging import MATCH, changed_settings
-from tdtutor.checks.diff.record import Entry, Kind
-from tdtutor.checks.diff.slicing import Parting, Run, detached, distance_of, first_other_draw
+from tdtutor.checks.diff.record import CHANGED, Entry, Kind
+from tdtutor.checks.diff.slicing import (
+    BACKWARD,
+    Parting,
+    Run,
+    detached,
+    distance_of,
+    first_other_draw,
+)
 from tdtutor.records import SourceLine
 from tdtutor.render.findings import place_text
 from tdtutor.render.plain import count
@@ -31,7 +38,7 @@ def explain(parting: Parting, old: Run, new: Run) -> Cause:
     both = "Old: {}.\nNew: {}.".format(*both_values(parting.old, parting.new))
     if origin.kind is Kind.WEIGHTS or (origin.op == "step" and origin.kind is Kind.VALUE):
         return _weights(parting, both)
-    if origin.kind in (Kind.BACKWARD, Kind.GRADIENTS) or origin.op in ("backward", "accumulate"):
+    if origin.kind in (Kind.BACKWARD, Kind.GRADIENTS) or origin.op in BACKWARD:
         return _gradients(parting, old, new, both)
     if origin.kind in (Kind.PRINTED, Kind.RESULT) and not origin.layout.startswith("["):
         verb = "prints" if origin.kind is Kind.PRINTED else "gives"
@@ -69,17 +76,29 @@ def _values(parting: Parting, both: str) -> Cause:
     is_comparable = old.op == new.op and new is origin
     others = (pair for pair in parting.inputs if distance_of(*pair) > MATCH)
     moved = next((pair for pair in others if pair[0].line.text != pair[1].line.text), None)
-    said, fix = _lost_line(parting), _LOOK
+    shaped = (
+        pair for pair in parting.inputs if len({each.layout.split("]")[0] for each in pair}) > 1
+    )
+    reshaped = next((pair for pair in shaped if distance_of(*pair) <= MATCH), None)
+    said, fix, line = _lost_line(parting), _LOOK, origin.line
+    opening = f"This is the first line whose values differ{when(origin)}."
     if old.value and new.value and old.value.size > 1 and old.value[:2] == new.value[:2]:
         said = ""
         fix = "Check the order of the rows and dims: a shuffle, a reshape or a join."
     elif old.dtype != new.dtype and old.op == new.op:
         said, fix = f"The dtype was {old.dtype}, and is now {new.dtype}.", "Check where it is set."
+    elif is_comparable and reshaped:
+        was, now = (each.layout for each in reshaped)
+        line, said, fix = reshaped[1].line, "", "Check the shape, and what it broadcasts against."
+        opening = f"This line gives the same numbers as {now}, where the old run had {was}."
+        opening += f"\nThe values first differ at `{origin.line.text}`{when(origin)}."
     elif is_comparable and old.constants != new.constants and parting.has_same_inputs(MATCH):
-        was, now = (f"`{each.constants}`" if each.constants else "no more" for each in (old, new))
+        was, now = (
+            f"`{each.constants}`" if each.constants else "no other argument" for each in (old, new)
+        )
         said = f"`{new.op}` has the same tensors. It was given {was}, and is now given {now}."
         fix = "Check where that argument comes from."
-    elif parting.is_same_call and parting.has_same_inputs(MATCH) and new.op != "changed":
+    elif parting.is_same_call and parting.has_same_inputs(MATCH) and _are_read(parting):
         said = f"It is the same call of `{new.op}`, on the same tensors."
         fix = "Check its other arguments, the libraries' versions, and settings such as autocast."
     elif is_comparable and moved:
@@ -88,8 +107,11 @@ def _values(parting: Parting, both: str) -> Cause:
             f"In the old run it came from {_old_line(moved[0])}."
         )
         fix = "Check what was added, removed or replaced before this line."
-    opening = f"This is the first line whose values differ{when(origin)}."
-    return Cause("values", [opening, both, said], fix, origin.line)
+    return Cause("values", [opening, both, said], fix, line)
+
+
+def _are_read(parting: Parting) -> bool:
+    return parting.new.op != CHANGED and all(each.value for _, each in parting.inputs)
 
 
 def _weights(parting: Parting, both: str) -> Cause:
@@ -98,7 +120,7 @@ def _weights(parting: Parting, both: str) -> Cause:
     fix = "Check the optimizer's state, and what else writes to the weights."
     if settings := changed_settings(parting.old, parting.new):
         sentences += [f"`{was}` is now `{now}`." for was, now in settings[:3]]
-        fix = "Check where the optimizer is built, and what sets its learning rate."
+        fix = "Check where the optimizer is built, and what sets that, such as a scheduler."
     return Cause("weights", sentences, fix, origin.line)
 
 
@@ -175,6 +197,8 @@ def both_values(old: Entry, new: Entry) -> tuple[str, str]:
 def _described(entry: Entry, digits: int) -> str:
     if not (value := entry.value) or not value.size:
         return entry.layout
+    if value.first and not value.norm:
+        return f"{entry.layout} (raw data, not kept)"
     if entry.kind is Kind.PRINTED:
         return f"{value.total:.12g}"
     if entry.kind in (Kind.BACKWARD, Kind.GRADIENTS, Kind.WEIGHTS):

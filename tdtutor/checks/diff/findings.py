@@ -6,7 +6,7 @@ from tdtutor.checks.diff.causes import both_values, explain, when
 from tdtutor.checks.diff.edits import edits_near
 from tdtutor.checks.diff.judging import Judge, Verdict
 from tdtutor.checks.diff.record import Entry, Kind, Record
-from tdtutor.checks.diff.slicing import Parting
+from tdtutor.checks.diff.slicing import BACKWARD, Parting
 from tdtutor.course.teaching import with_lesson
 from tdtutor.records import Finding, SourceLine
 from tdtutor.render.findings import Findings, place_text
@@ -50,6 +50,12 @@ def compare_records(old: Record, new: Record) -> Difference:
     elif verdict.lengths and is_whole and not verdict.lost_at:
         found = [_length(*verdict.lengths, judge)]
     notes = _notes(verdict, old, new, bool(found))
+    if verdict.faint and not found:
+        cause = explain(verdict.faint, judge.old, judge.new)
+        notes.append(
+            f"Worth a look: gradients flow another way at `{cause.line.text}` "
+            f"({place_text(cause.line)}). At first, that changed them no more than rounding does."
+        )
     result = Difference(map(with_lesson, found), _agreement(verdict), notes=notes)
     result.checked = sum(verdict.agreed.values()) + len(found)
     return result
@@ -73,7 +79,7 @@ def _finding(parting: Parting, judge: Judge) -> Finding:
         sentences.append(f"It first shows in {_OUTPUTS[output.kind]}{when(output)}.")
     if any(0 <= each.about.detail_end <= parting.origin.at for each in (old, new)):
         sentences.append("Not every call is recorded this late in a run, so it may begin earlier.")
-    forward = (each for each in parting.path[:200] if each.op not in ("backward", "accumulate"))
+    forward = (each for each in parting.path[:200] if each.op not in BACKWARD)
     path = list(dict.fromkeys([line, *(each.line for each in forward)]))
     trail: dict[tuple[str, int], SourceLine] = {}
     for each in [*edits_near(old, new, path[:4]), *path[:3]]:

@@ -9,11 +9,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from tdtutor.checks.diff.record import Entry, Kind, Record
-from tdtutor.checks.diff.slicing import Parting, Run, distance_of, find_parting
+from tdtutor.checks.diff.slicing import BACKWARD, Parting, Run, detached, find_parting
+from tdtutor.trace.operations import names
 
 # All are errors relative to a tensor's norm.
 ULP = 1e-7
-NOISE = 3e-6  # Below this, nothing is looked into.
+NOISE = 3e-6  # Below this, nothing is a finding.
 MATCH = 1e-5  # Two values this close are the same value.
 ROUNDING = 1e-4  # as much as rewritten float32 code may change an output
 HALF_ROUNDING = 5e-2
@@ -23,6 +24,11 @@ LOST = 2e-2  # Past this, the runs no longer follow each other.
 _MOST_SLICES = 12
 
 Pair = tuple[Entry, Entry]
+_KINKS = names("""
+    relu relu6 leaky_relu prelu hardtanh threshold clamp clamp_min clamp_max abs max min maximum
+    minimum amax amin where topk sort l1_loss max_pool1d max_pool2d max_pool3d
+""")
+_TO_NUMPY = ("numpy", "__array__", "tolist")
 _TRAINING = (Kind.BACKWARD, Kind.GRADIENTS, Kind.WEIGHTS)
 
 
@@ -34,6 +40,7 @@ class Verdict:
     lengths: tuple[list[Entry], list[Entry]] | None = None  # of an optimizer that stopped sooner
     drift: float = 0.0  # the largest error in the gradients that was put down to rounding
     rounded: list[Parting] = field(default_factory=list)  # larger ones, also put down to it
+    faint: Parting | None = None  # a changed `detach` whose first effect was no more than rounding
     lost_at: Entry | None = None
 
 
@@ -60,62 +67,80 @@ class Judge:
         return verdict
 
     def _examine(self, pair: Pair, error: float) -> Parting | None:
-        drift = self.verdict.drift
-        tolerance = max(NOISE, GROWTH * drift)
-        if pair[1].kind is Kind.WEIGHTS:
+        drift, kind = self.verdict.drift, pair[1].kind
+        if kind is Kind.WEIGHTS:
             if changed_settings(*pair) and error > GROWTH * drift:
                 return Parting(pair, pair[1], *pair, [pair[1]], pair[0])
             if drift:  # Adam makes a full step of a gradient that is all rounding.
                 return None
-        if error <= tolerance:
+        tolerance = max(NOISE, GROWTH * drift)
+        is_first_gradient = kind in (Kind.BACKWARD, Kind.GRADIENTS) and not drift
+        if error <= tolerance and not is_first_gradient:
             return None
         match = max(MATCH, tolerance if drift else 0, min(KINK, math.sqrt(min(error, 1) * drift)))
         parting = find_parting(self.old, self.new, pair, min(match, error / 2))
-        if not self._is_rounding(parting, error, match):
+        if is_first_gradient and self._is_only_detached(parting):
+            if error > tolerance:
+                return parting
+            self.verdict.faint = parting  # It may grow, or be a `detach` that changes nothing.
+        if error > tolerance and not self._is_rounding(parting, error, match):
             return parting
         if error > ROUNDING:
             self.verdict.rounded.append(parting)
         return None
 
-    def _is_rounding(self, parting: Parting, error: float, match: float) -> bool:
-        old, new, drift = parting.old, parting.new, self.verdict.drift
-        has_twin = new is parting.origin and new.kind is Kind.VALUE and old.op == new.op
-        distances = [distance_of(*pair) for pair in parting.inputs]
-        has_same_inputs = parting.has_same_inputs(match)
-        if has_twin and has_same_inputs:
-            is_other_call = old.constants != new.constants and old.line.text == new.line.text
-            if is_other_call or old.state != new.state or old.dtype != new.dtype:
-                return False
-        if error <= ROUNDING:
-            return not (has_twin and not any(distances) and _numbers(old) != _numbers(new))
-        if parting.is_same_call and has_same_inputs and new.kind is Kind.VALUE:
-            if new.op in ("backward", "accumulate"):
-                if drift or (error <= KINK and self._is_inexact(new)):
-                    return True
-            elif any(distances):  # The same call, on all but the same numbers.
-                return True
-        origin, inputs = parting.origin, self.new.inputs(parting.origin)
-        if drift and origin.dtype.startswith(("int", "bool")) and not has_twin:
-            floats = (each for each in inputs if "float" in each.dtype)
-            if any(not self.old.has(each, 0) for each in floats):
-                return True  # a tie, or a threshold
-        if old.value and new.value and old.value.size == new.value.size == 1 and new is origin:
-            # A mean of centred numbers is all rounding.
-            sizes = (each.value.norm for each in inputs if each.value and each.value.size > 1)
-            if abs(old.value.total - new.value.total) <= NOISE * max(sizes, default=0):
-                return True
-        if error <= HALF_ROUNDING and not (parting.is_same_call and not any(distances)):
-            halves = [each.dtype.endswith("float16") for each in (origin, old, parting.old_origin)]
-            return halves[0] and any(halves[1:])
-        return False
+    def _is_only_detached(self, parting: Parting) -> bool:
+        """The forward pass is the same to the last bit, but for where gradients flow."""
+        if parting.origin.op not in BACKWARD or not detached(parting, self.old, self.new):
+            return False
+        forward = self.new.ancestors(parting.origin)[:-1]
+        return all(self.old.has(each, 0) for each in forward if each.value)
 
-    def _is_inexact(self, entry: Entry) -> bool:
-        return any(
-            each.value and not self.old.has(each, 0) for each in self.new.ancestors(entry)[:-1]
-        )
+    def _is_rounding(self, parting: Parting, error: float, match: float) -> bool:
+        old, new, origin = parting.old, parting.new, parting.origin
+        has_twin = new is origin and new.kind is Kind.VALUE and old.op == new.op
+        is_fed_alike = has_twin and parting.has_same_inputs(match)
+        is_fed_exactly = has_twin and parting.has_same_inputs(0)
+        is_other_call = old.constants != new.constants and old.line.text == new.line.text
+        if is_fed_alike and (is_other_call or old.state != new.state or old.dtype != new.dtype):
+            return False
+        if error <= ROUNDING:
+            return not (is_fed_exactly and _numbers(old) != _numbers(new))
+        if is_fed_alike and parting.is_same_call:
+            if new.op in BACKWARD:
+                if self.verdict.drift or (error <= KINK and self._has_near_kink(new)):
+                    return True
+            elif not is_fed_exactly or (not new.inputs and self._follows_rounded_read(new)):
+                return True
+        if self.verdict.drift and not has_twin and self._is_tipped(origin):
+            return True
+        if new is origin and _is_cancelled(old, new, self.new.inputs(new)):
+            return True
+        is_half = [each.dtype.endswith("float16") for each in (origin, old, parting.old_origin)]
+        is_rewritten = not (parting.is_same_call and is_fed_exactly)
+        return error <= HALF_ROUNDING and is_rewritten and is_half[0] and any(is_half[1:])
+
+    def _is_rounded(self, entry: Entry) -> bool:
+        tolerance = HALF_ROUNDING if entry.dtype.endswith("float16") else MATCH
+        return self.old.has(entry, tolerance) and not self.old.has(entry, 0)
+
+    def _has_near_kink(self, gradient: Entry) -> bool:
+        kinks = (each for each in self.new.ancestors(gradient) if each.op in _KINKS)
+        return any(self._is_rounded(given) for each in kinks for given in self.new.inputs(each))
+
+    def _is_tipped(self, entry: Entry) -> bool:
+        """Rounding can decide a tie, or a threshold."""
+        floats = (each for each in self.new.inputs(entry) if "float" in each.dtype)
+        is_discrete = entry.dtype.startswith(("int", "bool"))
+        return is_discrete and any(not self.old.has(each, 0) for each in floats)
+
+    def _follows_rounded_read(self, data: Entry) -> bool:
+        """An env magnifies the rounding in the actions that it is given."""
+        reads = [each for each in self.new.outputs if each.at < data.at and each.op in _TO_NUMPY]
+        return any(not self.old.has(each, 0) for each in reads[-_MOST_SLICES:])
 
     def _pairs(self) -> Iterator[Pair]:
-        old, new = (_streams(run.record) for run in (self.old, self.new))
+        old, new = (_streams(run.outputs) for run in (self.old, self.new))
         yield from self._training_pairs(old, new)
         for key in {*old, *new}:
             if (kind := key[0]) in _TRAINING:
@@ -151,9 +176,9 @@ class Judge:
 Streams = dict[tuple[Kind, object], list[Entry]]
 
 
-def _streams(record: Record) -> Streams:
+def _streams(outputs: list[Entry]) -> Streams:
     streams: Streams = defaultdict(list)
-    for entry in record.outputs():
+    for entry in outputs:
         name: object = entry.stream
         if entry.kind is Kind.READ:
             name = entry.line.text
@@ -198,6 +223,14 @@ def _error(pair: Pair, drift: float) -> float:
         gap = max(abs(old.total - new.total), abs(old.norm - new.norm))
         return max(ULP, _finite(gap / (max(old.norm, new.norm) or 1)))
     return old.distance(new)
+
+
+def _is_cancelled(old: Entry, new: Entry, inputs: list[Entry]) -> bool:
+    """A mean of centred numbers is all rounding."""
+    if not (old.value and new.value and old.value.size == new.value.size == 1 and new.value.norm):
+        return False
+    norms = (each.value.norm for each in inputs if each.value and each.value.size > 1)
+    return abs(old.value.total - new.value.total) <= NOISE * max(norms, default=0)
 
 
 def _finite(error: float) -> float:

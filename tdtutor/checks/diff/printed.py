@@ -23,7 +23,10 @@ _LONGEST_LINE = 4_000
 _CLOCKS = frozenset(
     ("time", "timeit", "datetime", "psutil", "resource", "tracemalloc", "uuid", "tempfile")
 )
-_GAUGES = re.compile(r"getpid|elapsed_time|(max_)?memory_(allocated|reserved)|mem_get_info")
+_GAUGES = re.compile(
+    r"(perf_counter|monotonic|process_time)(_ns)?|default_timer|getpid|elapsed_time"
+    r"|(max_)?memory_(allocated|reserved)|mem_get_info"
+)
 
 
 class Number(NamedTuple):

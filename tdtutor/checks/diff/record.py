@@ -17,6 +17,7 @@ from tdtutor.records import Fingerprint, SourceLine
 FORMAT = 1
 START = rb"tdtutor run record, format (\d{1,9})\n"
 LARGEST = 64 * 2**20  # bytes, before compression
+CHANGED = "changed"  # the op of a tensor that was written to through a view, or out of sight
 
 _ROW = struct.Struct("<B??9IQI5d")
 _MOST_TEXTS = 20_000

@@ -1,19 +1,15 @@
-"""Write a record from what the recorder sees: each call's fingerprint, and the run's outputs.
-
-The trace's graph folds a loop's iterations into one. Here each keeps its own entry, up to a limit.
-"""
+"""Record a run's outputs: its gradients, its weights, and what it reads, prints or saves."""
 
 import sys
 import threading
 import zlib
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from functools import wraps
 from types import FrameType
-from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary, ref
+from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -24,65 +20,34 @@ from torch.optim.optimizer import (
 
 from tdtutor.checks.diff import printed
 from tdtutor.checks.diff.arguments import (
-    RANDOM,
-    constants_of,
-    digest_of_data,
     leaves_of,
     settings_of,
 )
-from tdtutor.checks.diff.record import Kind, Record
+from tdtutor.checks.diff.record import Kind
+from tdtutor.checks.diff.values import MOST, Known, ValueLog, layout_of, version_of
 from tdtutor.records import Fingerprint
 from tdtutor.trace.fingerprints import combined, fingerprint
-from tdtutor.trace.graph import UNSEEN, CallSite
+from tdtutor.trace.graph import CallSite
 from tdtutor.trace.modes import is_from_signal
-from tdtutor.trace.nonfinite import is_plain
-from tdtutor.trace.operations import UNINITIALISED, Op
+from tdtutor.trace.operations import Op
 from tdtutor.trace.patches import Patch
 from tdtutor.trace.recorder import Recorder
 
-ALL_VALUES = 100_000  # After these, each call in the code is followed only for its first few.
-LATER_VALUES_A_CALL = 500
-MOST = {
-    Kind.VALUE: 200_000,
-    **dict.fromkeys((Kind.BACKWARD, Kind.GRADIENTS, Kind.WEIGHTS, Kind.READ), 40_000),
-    **dict.fromkeys((Kind.PRINTED, Kind.RESULT), 20_000),
-}
-CHANGED = "changed"  # the op of a tensor that was written to through a view, or out of sight
-
 _MOST_READS_A_CALL = 5_000
-_MOST_INPUTS = 1_024
-_MOST_LINKS = 2_000_000
-_MOST_LINES = 10_000
-_MOST_REREAD = 4_096  # elements, after a write to a part of them
-_MOST_REMEMBERED = 4_096
-_INDEXING = ("__getitem__", "__setitem__")
 _LIBRARIES = ("torch", "numpy", "tensordict", "torchrl", "gymnasium", "transformers")
 
 
-class _Known(NamedTuple):
-    tensor: ref[Tensor]
-    version: int
-    at: int  # -1 where it has no entry
-    value: Fingerprint | None
-
-
-class Recording:
-    def __init__(self, include: Iterable[str] = (), unset_seed: int | None = None) -> None:
-        """`unset_seed` is the seed that torch chose for itself."""
-        self.record = Record()
+class Recording(ValueLog):
+    def __init__(
+        self, include: Iterable[str] = (), unset_seed: int | None = None, is_stored: bool = False
+    ) -> None:
+        super().__init__(unset_seed, is_stored)
         self.recorder = Recorder(include=include)
         self.recorder.tap = self
-        self.sites: dict[CallSite, int] = {}  # each one's place in the record's lines
-        self._unset_seed, self._thread = unset_seed, threading.get_ident()
-        self._known: dict[int, _Known] = {}
-        self._known_limit = _MOST_REMEMBERED
-        self._leaves: dict[int, ref[Tensor]] = {}
-        self._writes: dict[int, int] = {}  # the latest entry that wrote to each storage
+        self._thread = threading.get_ident()
         self._reads: deque[tuple[int, float | None]] = deque(maxlen=64)
         self._optimizers: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
-        self._optimizers_seen = self._step = 0
-        self._loss: list[int] = []
-        self._counts: Counter[object] = Counter()
+        self._optimizers_seen = 0
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -133,60 +98,20 @@ class Recording:
         about.versions = {name: str(each.get("__version__")) for name, each in loaded.items()}
         about.versions["Python"] = sys.version.split()[0]
 
-    def on_call(
-        self,
-        op: Op,
-        args: Any,
-        kwargs: Any,
-        inputs: list[Tensor],
-        outputs: list[Tensor],
-        site: CallSite,
-    ) -> None:
-        for tensor in inputs:
-            if is_plain(tensor) and tensor.requires_grad and tensor.is_leaf:
-                self._leaves[id(tensor)] = ref(tensor)
-        if not self._has_room(site):
-            for tensor in outputs if op.is_in_place else ():
-                self._known.pop(id(tensor), None)
-            return
-        name = op.name
-        written = {id(tensor) for tensor in outputs} if op.is_in_place else set()
-        given = [each for each in inputs[:_MOST_INPUTS] if id(each) not in written]
-        parents = [self._entry_of(tensor, site).at for tensor in given]
-        constants = constants_of(name, args, kwargs)
-        state = self._random_state() if name in RANDOM else 0
-        if name in _INDEXING:
-            state = digest_of_data(args)
-        for at, tensor in enumerate(outputs):
-            if at and not self._has_room(site):
-                return
-            own, is_read = parents, name not in UNINITIALISED
-            if written:
-                before = self._lookup(tensor)
-                own = [before.at, *parents] if before else parents
-                if name == "__setitem__":  # A buffer may be huge, and still partly unwritten.
-                    is_read = bool(before and before.value and before.value.size <= _MOST_REREAD)
-            value = fingerprint(tensor) if is_read else None
-            made = self._keep(tensor, site, name, value, own, constants, state)
-            if written and (address := _address(tensor)):
-                if len(self._writes) > _MOST_REMEMBERED:
-                    self._writes.clear()
-                self._writes[address] = made.at
-
     def on_read(self, op: Op, args: Any, site: CallSite) -> None:
         """A call that took tensors and made none."""
         if op.name == "backward":
             self._on_backward(site, args[0])
             return
-        self._counts[key := (Kind.READ, site)] += 1
+        self._counts[key := (Kind.READ, site.place)] += 1
         if self._counts[key] > _MOST_READS_A_CALL or not isinstance(args[0], Tensor):
             return
         known = self._entry_of(args[0], site)
         value = known.value or fingerprint(args[0])
         # A DataLoader draws a seed for its workers, whether or not anything uses it.
         is_seed = known.at >= 0 and self.record[known.at].op == "random"
-        if value and not is_seed:
-            at = self._output(Kind.READ, site, op.name, value, [known.at], _layout(args[0]))
+        if value and not is_seed and not self._hides(value, known.is_raw):
+            at = self._output(Kind.READ, site, op.name, value, [known.at], layout_of(args[0]))
             self._reads.append((at, value.total if value.size == 1 else None))
 
     def add_result(self, site: CallSite, how: str, result: object) -> None:
@@ -194,7 +119,7 @@ class Recording:
             known = self._entry_of(leaf, site) if isinstance(leaf, Tensor) else None
             if value := (known and known.value) or fingerprint(leaf):
                 inputs = [known.at] if known else [at for at, _ in self._reads]
-                layout = _layout(leaf) if known else ""
+                layout = layout_of(leaf) if known else ""
                 self._output(Kind.RESULT, site, how, value, inputs, layout, stream=_digest(path))
 
     def _on_save(self, site: CallSite, saved: object) -> None:
@@ -212,17 +137,17 @@ class Recording:
 
     def _on_backward(self, site: CallSite, losses: Any) -> None:
         losses = losses if type(losses) in (list, tuple) else [losses]
-        self._loss = [self._entry_of(loss, site).at for loss in losses if isinstance(loss, Tensor)]
+        losses_at = [self._entry_of(loss, site).at for loss in losses if isinstance(loss, Tensor)]
         self._leaves = {key: leaf for key, leaf in self._leaves.items() if leaf() is not None}
         changed = []
         for leaf in [each() for each in self._leaves.values()]:
             if leaf is None or (gradient := leaf.grad) is None:
                 continue
             before = self._lookup(gradient)
-            if before and before.version == _version(gradient):
+            if before and before.version == version_of(gradient):
                 continue
-            is_added = before and before.version + 1 == _version(gradient)
-            inputs = [*self._loss, *([before.at] if before and is_added else [])]
+            is_added = before and before.version + 1 == version_of(gradient)
+            inputs = [*losses_at, *([before.at] if before and is_added else [])]
             op = "accumulate" if is_added else "backward"
             changed.append((gradient, self._measure(gradient, site, op, inputs)))
         self._total(Kind.BACKWARD, site, "backward", changed)
@@ -250,7 +175,7 @@ class Recording:
         kind: Kind,
         site: CallSite,
         op: str,
-        parts: list[tuple[Tensor, _Known]],
+        parts: list[tuple[Tensor, Known]],
         constants: str = "",
         stream: int = 0,
     ) -> None:
@@ -270,91 +195,6 @@ class Recording:
             return -1
         return self._add(kind, site, op, value, *rest, **more)
 
-    def _add(
-        self,
-        kind: Kind,
-        site: CallSite,
-        op: str,
-        value: Fingerprint | None,
-        inputs: list[int],
-        *texts: Any,
-        **more: Any,
-    ) -> int:
-        record = self.record
-        if (line := self.sites.get(site)) is None:
-            if (line := len(record.lines)) >= _MOST_LINES:
-                record.about.is_full = True
-                return -1
-            self.sites[site] = line
-            record.lines.append(replace(site.line(), text=site.text[:200]))
-        self._counts[kind] += 1
-        inputs = [at for at in inputs[:_MOST_INPUTS] if at >= 0 and record.links < _MOST_LINKS]
-        return record.add(kind, line, op, value, inputs, self._step, *texts, **more)
-
-    def _has_room(self, site: CallSite) -> bool:
-        counts = self._counts
-        if counts[Kind.VALUE] < ALL_VALUES:
-            return True
-        if self.record.about.detail_end < 0:
-            self.record.about.detail_end = len(self.record)
-        if counts[Kind.VALUE] >= MOST[Kind.VALUE]:
-            return False
-        counts[site] += 1
-        return counts[site] <= LATER_VALUES_A_CALL
-
-    def _lookup(self, tensor: Tensor) -> _Known | None:
-        known = self._known.get(id(tensor))
-        return known if known and known.tensor() is tensor else None
-
-    def _entry_of(self, tensor: Tensor, site: CallSite, is_needed: bool = False) -> _Known:
-        """The tensor as it is now. It gets a new entry if it has none, or has been written to."""
-        known, write = self._lookup(tensor), self._writes.get(_address(tensor), -1)
-        if known is None:
-            return self._measure(tensor, site, UNSEEN, [])
-        if known.version == _version(tensor) and (write <= known.at or known.at < 0):
-            return known
-        inputs = [known.at, *([write] if write > known.at else [])]
-        is_buffer = not known.value or (known.value.size > _MOST_REREAD and write > known.at)
-        if is_buffer and not is_needed and self._has_room(site):
-            return self._keep(tensor, site, CHANGED, None, inputs)
-        return self._measure(tensor, site, CHANGED, inputs)
-
-    def _measure(
-        self, tensor: Tensor, site: CallSite, op: str, inputs: list[int], constants: str = ""
-    ) -> _Known:
-        """Reads the tensor even where there is no room for its entry."""
-        value = fingerprint(tensor)
-        if self._has_room(site):
-            return self._keep(tensor, site, op, value, inputs, constants)
-        return self._remember(tensor, -1, value)
-
-    def _keep(
-        self,
-        tensor: Tensor,
-        site: CallSite,
-        op: str,
-        value: Fingerprint | None,
-        inputs: list[int],
-        constants: str = "",
-        state: int = 0,
-    ) -> _Known:
-        described = _layout(tensor), constants, is_plain(tensor) and tensor.requires_grad
-        at = self._add(Kind.VALUE, site, op, value, inputs, *described, state=state)
-        return self._remember(tensor, at, value)
-
-    def _remember(self, tensor: Tensor, at: int, value: Fingerprint | None) -> _Known:
-        if len(self._known) > self._known_limit:
-            self._known = {key: e for key, e in self._known.items() if e.tensor() is not None}
-            self._known_limit = max(_MOST_REMEMBERED, 2 * len(self._known))
-        known = self._known[id(tensor)] = _Known(ref(tensor), _version(tensor), at, value)
-        return known
-
-    def _random_state(self) -> int:
-        if not self.record.about.seed:
-            seed = torch.initial_seed()
-            self.record.about.seed = "none" if seed == self._unset_seed else str(seed)
-        return zlib.crc32(torch.get_rng_state().numpy().data) or 1
-
 
 def _trained(optimizer: Any) -> list[tuple[dict[str, Any], Any]]:
     pairs = ((group, weight) for group in optimizer.param_groups for weight in group["params"])
@@ -363,17 +203,3 @@ def _trained(optimizer: Any) -> list[tuple[dict[str, Any], Any]]:
 
 def _digest(value: object) -> int:
     return zlib.crc32(ascii(value).encode())
-
-
-def _version(tensor: Tensor) -> int:
-    return 0 if tensor.is_inference() else tensor._version
-
-
-def _address(tensor: Tensor) -> int:
-    has_storage = is_plain(tensor) and torch._C._has_storage(tensor)
-    return torch._C._storage_address(tensor) if has_storage else 0
-
-
-def _layout(tensor: Tensor) -> str:
-    shape = list(tensor.shape) if is_plain(tensor) else "[…]"
-    return f"{shape} {str(tensor.dtype).removeprefix('torch.')}"

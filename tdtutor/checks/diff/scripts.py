@@ -21,7 +21,7 @@ from tdtutor.render.plain import count
 
 def start(include: Iterable[str]) -> Recording:
     """Call it as soon as torch is imported, before the script has had the chance to seed it."""
-    return Recording(include, unset_seed=torch.initial_seed())
+    return Recording(include, unset_seed=torch.initial_seed(), is_stored=True)
 
 
 def conclude(

@@ -12,6 +12,8 @@ from itertools import takewhile
 from tdtutor.checks.diff.arguments import RANDOM
 from tdtutor.checks.diff.record import Entry, Kind, Record
 
+BACKWARD = ("backward", "accumulate")  # the ops of a gradient: a fresh one, or one added to
+
 _SPREAD = 4  # how far, in tolerances, one projection may be off
 _MOST_CANDIDATES = 200
 _MOST_DESCENTS = 30
@@ -23,6 +25,7 @@ class Run:
 
     def __init__(self, record: Record) -> None:
         self.record = record
+        self.outputs = record.outputs()
         self._steps: dict[int, list[Entry]] = {}
 
     @cached_property
@@ -35,6 +38,10 @@ class Run:
                 if entry.value and entry.kind is Kind.VALUE:
                     by_size[entry.value.size].append((entry.value.first, at))
         return {size: sorted(entries) for size, entries in by_size.items()}, by_step
+
+    @cached_property
+    def texts(self) -> set[str]:
+        return {line.text for line in self.record.lines}
 
     def during(self, step: int) -> list[Entry]:
         if step not in self._steps:
@@ -202,20 +209,43 @@ def _differing_twins(
     entry = parting.new
     if entry is not parting.origin or entry.op != parting.old.op:
         return None
+    if entry.op in BACKWARD and (terms := _differing_terms(parting, old, new, tolerance)):
+        return terms
     is_copy = entry.kind in (Kind.READ, Kind.RESULT) or entry.op == "read"
     for first, second in parting.inputs:
         if first.value and second.value and distance_of(first, second) > tolerance:
             is_twin = (first.op, first.line.text) == (second.op, second.line.text)
             if is_twin and old.turn(first) == new.turn(second):
                 return first, second
+            is_edited = first.line.text not in new.texts and second.line.text not in old.texts
+            if is_edited and first.op == second.op and first.step == second.step:
+                return first, second
             if is_copy and len(entry.inputs) == 1 and distance_of(second, entry) <= 1e-2:
                 return first, second
     return None
 
 
+def _differing_terms(
+    parting: Parting, old: Run, new: Run, tolerance: float
+) -> tuple[Entry, Entry] | None:
+    """Two losses can agree though their terms do not, as a mean over centred advantages does."""
+    queue, seen = new.inputs(parting.new)[:1], set()
+    for entry in queue:
+        if entry.at in seen or not entry.value or len(seen) > _MOST_CANDIDATES:
+            continue
+        seen.add(entry.at)
+        if entry.value.size == 1:
+            queue += new.inputs(entry)
+        elif entry.needs_grad and len(twins := old.like(entry)) == len(new.like(entry)) > 0:
+            twin = twins[new.turn(entry)]
+            if twin.layout == entry.layout and not old.has(entry, max(tolerance, 1e-5)):
+                return twin, entry
+    return None
+
+
 def first_other_draw(parting: Parting, old: Run, new: Run) -> tuple[Entry, Entry] | None:
     """One draw more or less changes every later one. This is where the two sequences part."""
-    texts = {line.text for line in old.record.lines} & {line.text for line in new.record.lines}
+    texts = old.texts & new.texts
     for first, second in zip(old.draws(parting.old.at), new.draws(parting.new.at), strict=False):
         lines = {first.line.text, second.line.text}
         if first.state != second.state or (len(lines) == 2 and lines <= texts):

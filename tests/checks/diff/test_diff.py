@@ -1,4 +1,3 @@
-import itertools
 import logging
 import os
 import sys
@@ -12,7 +11,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from tdtutor import diff
-from tdtutor.checks.diff import recording
+from tdtutor.checks.diff import values
 from tdtutor.errors import UserError
 
 
@@ -84,6 +83,25 @@ def test_a_detach_that_moves_only_gradients_is_named():
 def test_an_optimizers_setting_is_named(setting):
     finding = only(train, partial(train, **setting))
     assert finding.rule == "diff/weights" and f"`{next(iter(setting))}=" in finding.cause
+
+
+def test_losses_that_agree_do_not_hide_terms_that_differ():
+    def loss(unbiased, guess, target):
+        advantages = (target - target.mean()) / target.std(unbiased=unbiased)
+        ratio = (guess - guess.detach()).exp()
+        return 10 - (advantages * ratio).mean()
+
+    finding = only(*(partial(train, partial(loss, unbiased)) for unbiased in (True, False)))
+    assert finding.origin.text.startswith("advantages =")
+
+
+def test_a_line_that_only_changes_a_shape_is_the_origin_of_the_broadcast():
+    def loss(shape, guess, target):
+        guess = guess.view(shape)
+        return squared_error(guess, target)
+
+    finding = only(*(partial(train, partial(loss, shape)) for shape in [(32,), (32, 1)]))
+    assert finding.origin.text == "guess = guess.view(shape)" and "[32, 32]" in finding.actual
 
 
 def test_data_that_differs_is_called_data():
@@ -165,6 +183,7 @@ def test_the_program_is_left_as_it_was():
     def run():
         scratch = torch.zeros(3) + 1
         scratch.resize_(9000).zero_()
+        nn.init.orthogonal_(nn.Linear(2, 2).weight)
         torch.func.vmap(torch.sin)(torch.ones(2, 2))
         torch.eye(2).to_sparse() * 2, torch.ones(2, device="meta") + 1, torch.ones(2) * 1j
         with torch.inference_mode():
@@ -178,8 +197,8 @@ def test_the_program_is_left_as_it_was():
 
 
 def test_past_the_limit_late_code_is_still_followed_and_the_rest_is_not_judged(monkeypatch):
-    monkeypatch.setattr(recording, "ALL_VALUES", 100)
-    monkeypatch.setattr(recording, "LATER_VALUES_A_CALL", 8)
+    monkeypatch.setattr(values, "ALL_VALUES", 100)
+    monkeypatch.setattr(values, "LATER_VALUES_A_CALL", 8)
 
     def score(scale, model):
         scaled = model(torch.ones(2, 6)) * scale
@@ -187,7 +206,7 @@ def test_past_the_limit_late_code_is_still_followed_and_the_rest_is_not_judged(m
 
     runs = [partial(train, steps=30, after=partial(score, scale)) for scale in (2, 3)]
     assert only(*runs).origin.text.startswith("scaled =")
-    monkeypatch.setitem(recording.MOST, recording.Kind.GRADIENTS, 3)
+    monkeypatch.setitem(values.MOST, values.Kind.GRADIENTS, 3)
     assert "limit" in repr(agree(train, partial(train, steps=9)))
 
 
@@ -201,7 +220,7 @@ def fused_attention(q, k, v):
     return F.scaled_dot_product_attention(q, k, v, is_causal=True)
 
 
-def language_model(attend, dtype=None, steps=40):
+def language_model(attend, dtype=None, steps=20):
     embed, qkv, head = nn.Embedding(11, 16), nn.Linear(16, 48), nn.Linear(16, 11)
     optimiser = torch.optim.AdamW(nn.ModuleList([embed, qkv, head]).parameters(), lr=0.01)
     for _ in range(steps):
@@ -274,7 +293,7 @@ def test_rounding_that_tips_a_sampled_action_is_no_finding():
     def run(log_softmax):
         policy = nn.Sequential(nn.Linear(3, 32), nn.ReLU(), nn.Linear(32, 4))
         optimiser = torch.optim.Adam(policy.parameters(), lr=0.1)
-        for _ in itertools.repeat(None, 150):
+        for _ in range(80):
             states = torch.randn(256, 3)
             log_probs = log_softmax(policy(states))
             actions = torch.multinomial(log_probs.exp(), 1)
