@@ -94,7 +94,7 @@ def _values(parting: Parting, both: str) -> Cause:
         opening += f"\nThe values first differ at `{origin.line.text}`{when(origin)}."
     elif is_comparable and old.constants != new.constants and parting.has_same_inputs(MATCH):
         was, now = (
-            f"`{each.constants}`" if each.constants else "no other argument" for each in (old, new)
+            f"`{each.constants}`" if each.constants else "nothing else" for each in (old, new)
         )
         said = f"`{new.op}` has the same tensors. It was given {was}, and is now given {now}."
         fix = "Check where that argument comes from."

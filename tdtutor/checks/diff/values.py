@@ -75,6 +75,7 @@ class ValueLog:
         if len(self._leaves) > self._known_limit:
             self._forget_dead()
         for tensor in inputs:
+            # `is_leaf` raises for a view that was written to under `no_grad`.
             if (
                 is_plain(tensor)
                 and tensor.requires_grad
