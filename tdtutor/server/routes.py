@@ -156,7 +156,10 @@ class _ActionHandler(_Handler):
     @web.authenticated
     @authorized
     async def post(self) -> None:
-        await self._reply(self.get_json_body() or {})
+        request = self.get_json_body() or {}
+        if not isinstance(request, dict):
+            raise web.HTTPError(400, "The request must be a JSON object.")
+        await self._reply(request)
 
 
 def add_routes(app: Any, workspace: Workspace) -> None:

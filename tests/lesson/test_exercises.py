@@ -116,7 +116,7 @@ def test_only_the_first_answer_to_a_prediction_counts(task, standing):
 
 def test_a_predictions_code_is_folded_in_the_workspace(workspace):
     notebook = json.loads((workspace / "01_first.ipynb").read_text(encoding="utf-8"))
-    assert cell_with(notebook, "answer=")["metadata"]["jupyter"] == {"source_hidden": True}
+    assert cell_with(notebook, "predict(")["metadata"]["jupyter"] == {"source_hidden": True}
 
 
 def test_an_answer_may_be_an_index_and_must_exist():
