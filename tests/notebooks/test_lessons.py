@@ -54,10 +54,12 @@ def test_a_lesson_has_every_part(lesson):
     assert lesson.source in prose
     assert f"{lesson.minutes} minutes" in prose
     assert lesson.kind in prose
-    assert re.search(r"!\[.{20,}\]\(figures/", prose)
+    outputs = [output for cell in cells for output in cell.get("outputs", [])]
+    is_drawn = any("image/png" in output.get("data", {}) for output in outputs)
+    assert is_drawn or re.search(r"!\[.{20,}\]\(figures/", prose)
     assert calls("predict")
     assert calls("compare")
-    assert any(map(calls, ["diagnose", "watch", "check_env", "check_batch"]))
+    assert any(map(calls, ["diagnose", "watch", "check_env", "check_batch", "diff", "follow"]))
     assert any("symptoms" in notebooks.tags_of(cell) for cell in cells)
     for cell in calls("diagnose"):
         assert notebooks.text_of(cell["outputs"][-1]["data"]["text/plain"]).startswith("Cause:")
