@@ -4,19 +4,29 @@ With --write, the tables replace those at the end of docs/drills.md.
 """
 
 import argparse
+import tempfile
+import zipfile
 from collections import Counter, defaultdict
 from pathlib import Path
 
 import torchrl.modules  # noqa: F401 (as drill notebooks do; it moves the place where a NaN shows)
 
-from tdtutor.course.manifest import builtin_folder, load_course
 from tdtutor.lesson.drills import catalogue, detecting
 from tdtutor.lesson.drills.catalogue import Drill
 from tdtutor.lesson.drills.detecting import Catch
 
 DOC = Path(__file__).parents[1] / "docs" / "drills.md"
 MARK = "<!-- benchmarks/drills.py writes what follows -->\n"
+# The course's drills change. Those of the first release stay, so that figures can be compared.
+RELEASED = Path(__file__).with_name("drills-ac4760a.zip")
 AMONG = 5  # a finding's origin, and the four lines of its trail
+
+
+def released_drills() -> list[Drill]:
+    with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(RELEASED) as archive:
+        archive.extractall(folder)
+        programs = sorted(Path(folder).glob("*.py"))
+        return [drill for program in programs for drill in catalogue.read_drills(program)]
 
 
 def tally(drill: Drill, catches: list[Catch]) -> dict[str, bool]:
@@ -58,7 +68,7 @@ def main() -> None:
     parser.add_argument("--write", action="store_true", help="update docs/drills.md")
     parser.add_argument("--misses", action="store_true", help="list the lines that no tool named")
     args = parser.parse_args()
-    drills, _ = catalogue.course_drills(load_course(builtin_folder()))
+    drills = released_drills()
     sources = {drill.source for drill in drills}
     counts: dict[bool, dict[str, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
     for drill in sorted(drills, key=lambda drill: (drill.program, drill.bug.line)):
