@@ -91,7 +91,7 @@ def failed_edits(definitions: Iterable[Any], cells: Sequence[tuple[str, str]]) -
         typed, latest = versions[-1]
         if typed.lstrip().startswith("%%"):  # its Python is one string, which a magic runs
             continue
-        in_use = fingerprint_of(definition)
+        in_use = fingerprint_of(definition) or ""
         if in_use not in fingerprints(latest) and any(
             in_use in fingerprints(earlier) for _, earlier in versions[:-1]
         ):
