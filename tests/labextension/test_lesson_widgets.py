@@ -45,8 +45,11 @@ def edit_a_variant(lab):
     lab.rewrite_and_run("def pick", VARIANT.format(9))
     lab.cell("compare(count").get_by_text("changed after this ran").wait_for()
     toggle = lab.rewrite_and_run("compare(count", WIDE)
-    toggle.get_by_text("it kept 9 rows").wait_for()
     toggle.get_by_text("runs your latest edit").wait_for()
+    chosen = toggle.locator(".widget-toggle-button.mod-active").all_inner_texts()
+    assert [label.strip() for label in chosen] == ["buggy", "env.step", "4 and 8"]
+    toggle.get_by_role("button", name="4 and 81", exact=True).click()
+    toggle.get_by_text("it kept 9 rows").wait_for()
 
 
 def solve_the_exercise(lab):
