@@ -146,6 +146,49 @@ def as_key(path: KeyPath) -> str | KeyPath | None:
     return path[0] if len(path) == 1 else path
 
 
+class Cell(NamedTuple):
+    """One element in a picture, with the pieces that are known to have reached it."""
+
+    text: str
+    pieces: tuple[int, ...] = ()
+    may_have_more: bool = False  # In a large batch, only the lowest and the highest are known.
+    is_padding: bool = False
+    has_padding: bool = False  # It is real, and padding has reached it.
+    is_odd: bool = False  # It leaks in a way that its pieces do not show, or its entry is odd.
+
+
+GAP = Cell("⋯")  # stands for cells, or alone for rows, that are left out
+
+
+class Grid(NamedTuple):
+    name: str
+    shape: str
+    rows: tuple[tuple[Cell, ...], ...]
+    note: str = ""  # what was folded or left out
+    ends: tuple[str, ...] = ()  # each row's own shape, where they differ
+
+
+class Step(NamedTuple):
+    """A line and what it made or, with `inner`, a helper's call or a loop's pass."""
+
+    text: str
+    grids: tuple[Grid, ...] = ()
+    flag: str = ""  # such as "rows meet here"
+    title: str = ""
+    inner: tuple["Step", ...] = ()
+    is_open: bool = False
+    is_error: bool = False  # Its grids are then the operands.
+
+
+@dataclass(frozen=True, slots=True)
+class Elements:
+    """The picture of one run."""
+
+    steps: tuple[Step, ...]
+    pieces: tuple[tuple[int, str], ...]  # the number and the name of each that is drawn
+    notes: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True, slots=True)
 class Outcome:
     """How one run of the user's code ended. "wrong" is a failed assertion, a NaN or a finding."""
@@ -163,6 +206,7 @@ class Outcome:
     # What each line of the variant made, by its index. Outcomes that differ only here are alike.
     shapes: tuple[tuple[int, str], ...] = field(default=(), compare=False)
     values: tuple[tuple[int, Fingerprint], ...] = field(default=(), compare=False, repr=False)
+    elements: Elements | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)

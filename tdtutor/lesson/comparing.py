@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from itertools import islice, product
 from typing import Any
 
+from tdtutor.checks.follow.drawing import Drawer
 from tdtutor.course.sources import Source, locate
 from tdtutor.errors import UserError
 from tdtutor.layout.summaries import literal_of, summary_of
@@ -40,13 +41,16 @@ MOST_KNOB_VALUES = 1000
 
 
 def compare(
-    driver: Callable[..., object], variants: Mapping[str, Any], /, **knobs: Iterable[Any]
+    driver: Callable[..., object], variants: Mapping[str, Any], /, **knobs: Iterable[Any] | bool
 ) -> "Comparison":
     """Call `driver(variant, **knob_values)` for every variant at every value of every knob.
 
     The driver returns what should be shown. A state is wrong if the driver fails an assertion, or
     returns NaN or a display with findings. Each run is seeded alike. The first 64 states run at
     once, the rest on demand.
+
+    If the driver calls `mark`, each state has a picture of its data. `follow=True` draws without
+    a `mark`, `follow=False` never draws, and `follow="strict"` also counts a leak as wrong.
     """
     comparison = Comparison(driver, variants, knobs)
     try:
@@ -61,6 +65,12 @@ class Comparison(View):
     def __init__(
         self, driver: Callable[..., object], variants: Mapping[str, Any], knobs: Mapping[str, Any]
     ) -> None:
+        knobs = dict(knobs)
+        # With a sequence of values, `follow` is a knob like any other.
+        is_option = isinstance(knobs.get("follow"), bool | str)
+        self._follow = knobs.pop("follow") if is_option else None
+        if self._follow not in (None, True, False, "strict"):
+            raise UserError(f'`follow` is {self._follow!r}. Give it True, False or "strict".')
         _check_call(driver, variants, knobs)
         given = {str(name): variant for name, variant in variants.items()}
         self._driver = driver
@@ -147,7 +157,14 @@ class Comparison(View):
             pairs = zip(self._knobs.items(), setting, strict=True)
             values = {knob: _own_copy(choices[at]) for (knob, choices), at in pairs}
             call = functools.partial(self._driver, self._variants[variant], **values)
-            self._outcomes[state] = run(call, failure, self._sources[variant])
+            drawer = Drawer(self._variants[variant], marks_unasked=bool(self._follow))
+            self._outcomes[state] = run(
+                call,
+                failure,
+                self._sources[variant],
+                None if self._follow is False else drawer,
+                counts_leaks=self._follow == "strict",
+            )
         return self._outcomes[state]
 
 

@@ -3,8 +3,10 @@
 import io
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 
+from tdtutor.checks.follow.drawing import Drawer
 from tdtutor.checks.seeding import seeded
 from tdtutor.checks.watch.watching import Watch
 from tdtutor.course.sources import NO_SOURCE, Source
@@ -27,21 +29,28 @@ def run(
     call: Callable[[], object],
     failed: Callable[[BaseException], Outcome],
     source: Source = NO_SOURCE,
+    drawer: Drawer | None = None,
+    counts_leaks: bool = False,
 ) -> Outcome:
     """Call under `watch`, capturing prints, warnings and figures. Only an interrupt gets out.
 
-    The outcome has the shapes and values that the lines of `source` made.
+    The outcome has the shapes and values that the lines of `source` made, and the drawer's picture.
+    Only with `counts_leaks` does what the drawer finds change the outcome.
     """
     figures_before = _open_figures()
     shapes = SourceShapes(source)
     watched = Watch(observer=shapes.observe)
     with seeded(), transcribed() as transcript:
         try:
-            with watched, shapes.traced():
+            with watched, shapes.traced(), drawer.on(watched.recorder) if drawer else nullcontext():
                 result = call()
             outcome = _returned(result)
         except (Exception, SystemExit) as error:
             outcome = failed(error)
+    if drawer and counts_leaks and outcome.status != "error" and (leaks := drawer.findings):
+        outcome = replace(outcome, status="wrong", finding=outcome.finding or leaks[0])
+    if drawer and "tdtutor-elements" not in outcome.display:
+        outcome = replace(outcome, elements=drawer.picture(outcome.status != "ok"))
     if outcome.status == "wrong" and not (outcome.finding or outcome.display):
         outcome = replace(outcome, finding=next(iter(watched.findings), None))
     return replace(

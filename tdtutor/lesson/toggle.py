@@ -11,6 +11,7 @@ from tdtutor.lesson import widgets
 from tdtutor.lesson.places import Place
 from tdtutor.render import markup
 from tdtutor.render.comparisons import Board, State, notes_html, state_html
+from tdtutor.render.elements import STYLE
 
 MOST_BUTTONS = 8
 COVERED = "?"
@@ -40,7 +41,7 @@ class Toggle:
         for name, control in zip(("variant", *board.knobs), controls, strict=True):
             control.observe(self._follow_controls, "index")
             rows.append(widgets.styled(ui.HBox([ui.HTML(markup.text(name)), control]), "choice"))
-        self.panel = widgets.panel(*rows, self._map.box, self._notes, self._screen)
+        self.panel = widgets.panel(*rows, self._map.box, self._notes, self._screen, style=STYLE)
         widgets.styled(self.panel, "toggle")  # JupyterLab scrolls this into view
 
     def warn_of_edits(self) -> bool:

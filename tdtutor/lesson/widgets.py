@@ -53,9 +53,9 @@ def styled(widget: Any, role: str) -> Any:
     return widget.add_class(f"tdtutor-{role}")
 
 
-def panel(*children: Any) -> Any:
-    style = ui.HTML(_STYLE, layout={"display": "none"})
-    return styled(ui.VBox([style, *children]), "panel")
+def panel(*children: Any, style: str = "") -> Any:
+    sheet = ui.HTML(_STYLE + style, layout={"display": "none"})
+    return styled(ui.VBox([sheet, *children]), "panel")
 
 
 def button(label: str, action: Callable[[], object]) -> Any:

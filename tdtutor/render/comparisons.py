@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from tdtutor.records import Outcome
 from tdtutor.render import markup
+from tdtutor.render.elements import STYLE, elements_html, side_by_side
 from tdtutor.render.listings import Line, listing, listing_html
 from tdtutor.render.outcomes import TONES, label_of, outcome_html, outcome_text
 from tdtutor.render.plain import columns, count
@@ -125,8 +126,12 @@ def comparison_html(board: Board) -> str:
         for source in dict.fromkeys([usual, *listings]):
             states = listings.get(source, [])
             html += _piece(board, states, source, is_hidden=source != usual)
+        pictures = _grouped(board, variant, lambda state: _picture_html(board, state))
+        for picture, states in pictures.items():
+            html += picture and _piece(board, states, picture, is_hidden=opening not in states)
         for outcome, states in _grouped(board, variant, board.outcomes.__getitem__).items():
             html += _piece(board, states, _card(outcome, _where(board, states), live=False))
+    html = STYLE * any(outcome.elements for outcome in board.outcomes.values()) + html
     if board.is_lesson:
         html = markup.folded("Show every state of this comparison", html)
     attributes = f'class="tdtutor-compare" data-opening="{_state_id(board, board.opening())}"'
@@ -138,11 +143,18 @@ def state_html(board: Board, state: State, waiting: str) -> str:
     outcome = board.outcomes.get(state)
     where = board.describe(state[1])
     result = _card(outcome, where, live=True) if outcome else markup.card("plain", waiting)
-    return _listing_html(board, state) + result + _faint_line(pending_note(board))
+    html = _listing_html(board, state) + result + _faint_line(pending_note(board))
+    # The picture comes first, so that it stays in place however long each diff is.
+    return side_by_side([picture, html]) if (picture := _picture_html(board, state)) else html
 
 
 def notes_html(board: Board) -> str:
     return "".join(markup.card("warn" if "⚠" in note else "info", note) for note in board.notes)
+
+
+def _picture_html(board: Board, state: State) -> str:
+    picture = board.outcomes[state].elements if state in board.outcomes else None
+    return elements_html(picture, has_style=False) if picture else ""
 
 
 def _faint_line(text: str) -> str:

@@ -11,7 +11,7 @@ from functools import singledispatch
 from hashlib import sha256
 from typing import Any
 
-from tdtutor.records import Finding, Layout, Lineup, Node, Outcome
+from tdtutor.records import Elements, Finding, Layout, Lineup, Node, Outcome, Step
 from tdtutor.render.markup import printable
 from tdtutor.render.sheets import sheet_of
 
@@ -55,6 +55,17 @@ def _node(node: Node) -> Any:
 @as_data.register(Lineup)
 def _picture(picture: Layout | Lineup) -> Any:
     return as_data(sheet_of(picture))
+
+
+@as_data.register
+def _elements(picture: Elements) -> Any:
+    """Its lines, and a digest of every cell. Flags, titles and notes are wording."""
+
+    def facts(steps: tuple[Step, ...]) -> list[Any]:
+        return [(s.text, bool(s.flag), [g.rows for g in s.grids], facts(s.inner)) for s in steps]
+
+    digest = sha256(ascii(facts(picture.steps)).encode()).hexdigest()[:8]
+    return {"flagged": [step.text for step in picture.steps if step.flag], "digest": digest}
 
 
 @as_data.register

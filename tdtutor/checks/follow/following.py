@@ -1,13 +1,21 @@
 """`follow`: call a function once, and see whose data each element of each line is."""
 
+import sys
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
+from tdtutor.checks.follow.capture import Capture
+from tdtutor.checks.follow.picturing import picture_of
 from tdtutor.checks.follow.results import judge
 from tdtutor.checks.follow.session import Following
 from tdtutor.checks.follow.sources import batch_leaves
+from tdtutor.checks.follow.statements import Named, codes_of, names_for
 from tdtutor.course.teaching import with_lesson
 from tdtutor.errors import UserError
+from tdtutor.records import Elements
+from tdtutor.render.elements import ElementsView, elements_html, elements_text
+from tdtutor.render.facts import Facts
 from tdtutor.render.findings import FindingList, Findings
 from tdtutor.render.plain import count
 from tdtutor.render.view import View
@@ -18,7 +26,8 @@ from tdtutor.trace.recorder import Recorder
 class Followed(View):
     """`result` is what the function returned. `judged` is false if labels were lost on the way."""
 
-    def __init__(self, result: Any, following: Following) -> None:
+    def __init__(self, result: Any, following: Following, capture: Capture) -> None:
+        self._capture = capture
         batches = following.follower.batches
         self.result = result
         self.findings = FindingList(map(with_lesson, following.findings))
@@ -36,11 +45,18 @@ class Followed(View):
             nothing = f"Followed {_pieces_text(self.pieces)}. None reaches another."
         return Findings(self.findings, nothing=nothing, notes=self.notes)
 
+    @cached_property
+    def picture(self) -> Elements:
+        return picture_of(self._capture) or Elements((), ())
+
+    def facts(self) -> Facts:
+        return {**self._display().facts(), "picture": self.picture}
+
     def __repr__(self) -> str:
-        return repr(self._display())
+        return f"{elements_text(self.picture)}\n\n{self._display()!r}".lstrip("\n")
 
     def html(self) -> str:
-        return f'<div class="tdtutor-elements">{self._display().html()}</div>'
+        return elements_html(self.picture) + self._display().html()
 
 
 def _pieces_text(pieces: Pieces) -> str:
@@ -52,13 +68,32 @@ def _pieces_text(pieces: Pieces) -> str:
 def followed(function: Callable[..., Any], inputs: tuple[Any, ...], said: Description) -> Followed:
     __tracebackhide__ = True
     recorder = Recorder()
-    with Following(recorder, is_whole_program=False) as following:
+    with Following(recorder, is_whole_program=False, is_drawn=True) as following:
+        capture = Capture(recorder, following, codes_of(function))
         if inputs:
             following.follower.mark(batch_leaves(inputs, said), said)
-        with recorder:
-            result = function(*inputs)
+            capture.top.marked = capture.shots(map(Named, names_for(function, inputs), inputs))
+        try:
+            with capture, recorder:
+                capture.start()
+                result = function(*inputs)
+        except Exception as error:
+            _show_with(error, picture_of(capture))
+            raise
         judge(following.follower, result)
-        return Followed(result, following)
+        capture.end_with(result)
+        return Followed(result, following, capture)
+
+
+def _show_with(error: Exception, picture: Elements | None) -> None:
+    """The error itself goes on, with its own type, message and traceback."""
+    if picture is None:
+        return
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    if hasattr(shell, "kernel"):
+        sys.modules["IPython"].display.display(ElementsView(picture))
+    else:
+        error.add_note(f"\nWhat `follow` saw up to the error:\n{ElementsView(picture)}")
 
 
 def follow(

@@ -34,7 +34,7 @@ class Sources:
     def __init__(self, follower: Follower) -> None:
         self.follower = follower
         self.drawn: Counter[tuple[str, CallSite | None]] = Counter()
-        self.on_mark: Callable[[list[Leaf]], None] | None = None
+        self.on_mark: Callable[[list[Leaf], tuple[Any, ...]], None] | None = None
         self._patches: list[Patch] = []
         self._waiting = dict(_HOOKS)
         self._modules = 0
@@ -53,6 +53,10 @@ class Sources:
         while self._patches:
             self._patches.pop().remove()
 
+    def hook_nothing(self) -> None:
+        """Only `mark` marks. Call it before `open`."""
+        self._waiting.clear()
+
     def hook_imports(self) -> None:
         """A script imports TorchRL after the block has begun, and we never import it ourselves."""
         if self._modules == len(sys.modules):
@@ -70,7 +74,7 @@ class Sources:
                     self._patches.append(_PATCHES[owner, method])
                     self._patches[-1].install()
 
-    def offer(self, source: str, describe: Callable[[], Described]) -> None:
+    def offer(self, source: str, describe: Callable[[], Described], *values: Any) -> None:
         key = source, self.follower.site()
         self.drawn[key] += 1
         if self.drawn[key] <= FIRST_BATCHES or not self.follower.is_whole_program:
@@ -78,7 +82,7 @@ class Sources:
                 found, said = describe()
             self.follower.mark(found, said)
             if self.on_mark:
-                self.on_mark(found)
+                self.on_mark(found, values)
         else:
             self.follower.let_go_of_used()
 
@@ -106,7 +110,7 @@ def mark(
         raise UserError("`mark` needs the batch's tensors, as in `mark(obs, reward, ends=done)`.")
     said = Description(mask, ends, groups, causal, batch_axis, time_axis)
     for sources in Sources.listening():
-        sources.offer("`mark`", lambda: (batch_leaves(values, said), said))
+        sources.offer("`mark`", lambda: (batch_leaves(values, said), said), *values)
     return values[0]
 
 
@@ -143,7 +147,7 @@ def _drawn(source: str, describe: Describer, owner: Any, draw: Callable[[], Any]
             if is_fresh and sources.follower.shadows:  # A collector may fill one buffer again.
                 with quietly():
                     sources.follower.forget(list(leaves(batch)))
-            sources.offer(source, lambda: describe(owner, batch))
+            sources.offer(source, lambda: describe(owner, batch), batch)
         except UserError:
             sources.follower.lose(f"the rows of {source}'s batch are not clear: `mark` it")
     return batch

@@ -79,6 +79,11 @@ class Watch(View):
         return FindingList(map(with_lesson, log.findings.values()))
 
     @property
+    def recorder(self) -> Recorder:
+        """That of the innermost open block."""
+        return self._open[-1][0]
+
+    @property
     def checked(self) -> int:
         """The operations seen in the user's code, and in the parts of torch that it called."""
         return self._calls.total() - self._unchecked().total()

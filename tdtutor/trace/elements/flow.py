@@ -33,6 +33,8 @@ class Batch:
     total: Labels | None = None  # of the latest running total, as in `total += loss`
     backwards: int = 0
     calls: int = 0
+    channels: int = 0  # of each of its labels
+    is_exact: bool = True  # A picture's channels mean the same pieces in all of its marks.
     has_arrived: bool = False  # at a loss, a result or a number that leaves torch
 
 

@@ -81,7 +81,7 @@ class Follower:
             pieces = describe(found, said)
             batch = self._batch_for(pieces)
             given = [
-                (leaf, self._with_leaks(leaf.value, labels))
+                (leaf, self._with_leaks(leaf.value, _fitted(labels, batch)))
                 for leaf, labels in first_labels(found, pieces, said, self.is_drawn)
             ]
             for leaf in found:
@@ -117,7 +117,8 @@ class Follower:
         if last and last.number in self._live and not last.backwards and site not in last.sites:
             old = last.pieces
             has_same_ends = old.ends is None or pieces.ends is None or _equal(old.ends, pieces.ends)
-            if _equal(old.owners, pieces.owners) and has_same_ends and not self.is_drawn:
+            if _equal(old.owners, pieces.owners) and has_same_ends:
+                last.is_exact &= (old.ends is None) == (pieces.ends is None)
                 pieces.is_causal |= old.is_causal
                 last.pieces = old if pieces.ends is None and old.ends is not None else pieces
                 last.sites.append(site)
@@ -292,6 +293,14 @@ class Follower:
                 self.silenced.add(site.place)
                 return True
         return False
+
+
+def _fitted(labels: Labels, batch: Batch) -> Labels:
+    """With as many channels as the batch's first labels had."""
+    batch.channels = batch.channels or len(labels)
+    if (missing := batch.channels - len(labels)) > 0:
+        return np.concatenate([labels, np.zeros((missing, *labels.shape[1:]), np.int32)])
+    return labels[: batch.channels]
 
 
 def _equal(first: Any, second: Any) -> bool:
