@@ -2,7 +2,6 @@
 
 import gc
 import sys
-import tracemalloc
 from contextlib import AbstractContextManager, nullcontext
 
 import torch
@@ -13,7 +12,8 @@ from tdtutor.checks.diff import recording
 from tdtutor.checks.diff.record import LARGEST
 
 REPEATS = 9
-ITERATIONS = 40_000
+TO_FILL = 41_000
+ITERATIONS = 3_000
 
 
 def recorded() -> AbstractContextManager[None]:
@@ -31,25 +31,24 @@ def slowdown(width: int, rows: int, steps: int) -> float:
 
 
 def memory() -> tuple[float, int]:
-    """Bytes gained per iteration once the record is full, and the record's size."""
+    """Python's blocks and entries gained per iteration once the record is full, and its size."""
     weight = torch.zeros(4, requires_grad=True)
     optimiser, run = torch.optim.SGD([weight], lr=0.01), recording.Recording()
+    kept = []
     with run.running():
-        for iteration in range(ITERATIONS + 4_000):
-            if iteration == ITERATIONS:
-                tracemalloc.start()
-            elif iteration == ITERATIONS + 2_000:
+        for iteration in range(TO_FILL + ITERATIONS + 1):
+            if iteration in (TO_FILL, TO_FILL + ITERATIONS):
+                # These tables are swept only now and then.
+                run._forget_dead()
+                run.recorder.graph.forget_dead()
                 gc.collect()
-                before = tracemalloc.get_traced_memory()[0]
+                kept.append(sys.getallocatedblocks() + len(run.record))
             loss = (weight - torch.randn(4)).square().sum()
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()
             loss.item()
-        gc.collect()
-        gained = tracemalloc.get_traced_memory()[0] - before
-    tracemalloc.stop()
-    return gained / 2_000, len(run.record.to_bytes())
+    return (kept[1] - kept[0]) / ITERATIONS, len(run.record.to_bytes())
 
 
 def main() -> int:
@@ -57,8 +56,7 @@ def main() -> int:
     slowdown(32, 32, 100)
     met = [meets("wide, recorded over plain", slowdown(512, 64, 25), 3.0)]
     growth, size = memory()
-    # Tables that are swept now and then move the count. One more entry a step would add 91.
-    met.append(meets("bytes kept a step, past the limit", growth, 80))
+    met.append(meets("blocks kept a step, past the limit", growth, 0.2))  # A leak adds at least 1.
     met.append(meets("a full record's file, over its limit", size / LARGEST, 1.0))
     return 0 if all(met) else 1
 

@@ -188,7 +188,7 @@ class Recording(ValueLog):
         self._output(kind, site, op, value, inputs, layout, constants, stream=stream, state=shapes)
 
     def _output(
-        self, kind: Kind, site: CallSite, op: str, value: Fingerprint, *rest: Any, **more: int
+        self, kind: Kind, site: CallSite, op: str, value: Fingerprint, *rest: Any, **more: Any
     ) -> int:
         if self._counts[kind] >= MOST[kind]:
             self.record.about.is_full = True

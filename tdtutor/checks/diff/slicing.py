@@ -183,7 +183,9 @@ def _twin(
     if (turn := new.turn(entry)) < len(theirs):
         twin = theirs[turn]
         is_in_place = len(new.like(entry)) == len(theirs) or twin in old_slice
-        if is_in_place and distance_of(twin, entry) > tolerance:
+        # A line may make several results in another order, as from a TensorDict's leaves.
+        is_taken = twin not in old_slice and any(each in theirs for each in old_slice[:50])
+        if is_in_place and not is_taken and distance_of(twin, entry) > tolerance:
             return twin
     inputs = new.inputs(entry)
 
@@ -229,7 +231,8 @@ def _differing_terms(
     parting: Parting, old: Run, new: Run, tolerance: float
 ) -> tuple[Entry, Entry] | None:
     """Two losses can agree though their terms do not, as a mean over centred advantages does."""
-    queue, seen = new.inputs(parting.new)[:1], set()
+    queue = new.inputs(parting.new)[:1]
+    seen: set[int] = set()
     for entry in queue:
         if entry.at in seen or not entry.value or len(seen) > _MOST_CANDIDATES:
             continue

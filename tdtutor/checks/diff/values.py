@@ -224,7 +224,7 @@ def version_of(tensor: Tensor) -> int:
 
 def _address(tensor: Tensor) -> int:
     has_storage = is_plain(tensor) and torch._C._has_storage(tensor)
-    return torch._C._storage_address(tensor) if has_storage else 0
+    return tensor.untyped_storage()._cdata if has_storage else 0
 
 
 def layout_of(tensor: Tensor) -> str:

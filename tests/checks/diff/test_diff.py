@@ -104,6 +104,16 @@ def test_a_line_that_only_changes_a_shape_is_the_origin_of_the_broadcast():
     assert finding.origin.text == "guess = guess.view(shape)" and "[32, 32]" in finding.actual
 
 
+def test_the_old_value_is_not_one_that_both_runs_have():
+    def run(keys, scale):
+        batch = {"obs": torch.full((2, 3), 7.0), "action": torch.ones(2, 3)}
+        flat = {key: batch[key] * (scale if key == "action" else 1) for key in keys}
+        return flat["obs"] + flat["action"]
+
+    finding = only(partial(run, ["obs", "action"], 2), partial(run, ["action", "obs"], 3))
+    assert "mean 2 " in finding.expected and "mean 3 " in finding.actual
+
+
 def test_data_that_differs_is_called_data():
     def rows(scale):
         return torch.from_numpy(np.random.rand(32, 6).astype("float32") / scale)
