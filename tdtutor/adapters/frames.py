@@ -24,7 +24,7 @@ class Frame:
     def __init__(self, entry: TracebackType, is_user: bool) -> None:
         self.entry = entry
         self.is_user = is_user
-        self.bound: Mapping[str, Any] = {}
+        self.bound: dict[str, Any] = {}
         self.code = entry.tb_frame.f_code
         self.name = self.code.co_name
         module = dict.get(entry.tb_frame.f_globals, "__name__")

@@ -94,6 +94,11 @@ def receiver_of(node: ast.AST | None) -> ast.expr | None:
     return node.func.value if is_method_call else None  # type: ignore[union-attr]
 
 
+def calls_in(node: ast.AST) -> set[str]:
+    """The names of the functions and methods that a piece of code calls."""
+    return set(map(called_name, ast.walk(node)))
+
+
 def words_in(node: ast.AST) -> set[str]:
     """The names, attributes and strings that a piece of code mentions."""
     words = set()

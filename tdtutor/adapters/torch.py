@@ -22,7 +22,7 @@ from tdtutor.records import RAGGED_AXIS
 
 # Frames that only pass a call on.
 PLUMBING = ("_call_impl", "_wrapped_call_impl", "inner", "wrapper", "wrapped")
-_WORKER_FRAME = re.compile(r'File "(.+)", line \d+, in (\S+)\n(?: {4}(.*))?')
+_WORKER_FRAME = re.compile(r'File "(.+)", line (\d+), in (\S+)\n(?: {4}(.*))?')
 
 
 def without_torch_functions() -> AbstractContextManager[Any]:
@@ -182,8 +182,18 @@ def arrays_being_collated(stack: Stack) -> list[Any]:
     return items_of(frame.local("batch")) or [] if frame else []
 
 
+class WorkerEntry(NamedTuple):
+    """One frame of a traceback that came as text."""
+
+    file: str
+    number: int
+    function: str
+    source: str
+
+
 class WorkerFailure(NamedTuple):
-    steps: list[tuple[str, str, str]]  # the file, function and source of each frame in the worker
+    entries: list[WorkerEntry]
+    message: str
     is_collating: bool
     dataset: Any
     rows: range | None  # those of the failed batch, if the loader takes them in order
@@ -193,7 +203,7 @@ def loader_worker_failures(stack: Stack) -> Iterator[WorkerFailure]:
     """An error that a `DataLoader` raises again on behalf of a worker."""
     loader = next(stack.inside("_MultiProcessingDataLoaderIter"), None)
     text = state_of(stack.last.owner).get("exc_msg")
-    if loader is None or type(text) is not str or not (steps := _WORKER_FRAME.findall(text)):
+    if loader is None or type(text) is not str or not (found := _WORKER_FRAME.findall(text)):
         return
     state = state_of(loader.owner)
     batching = state_of(state["_index_sampler"])
@@ -202,8 +212,12 @@ def loader_worker_failures(stack: Stack) -> Iterator[WorkerFailure]:
     if samplers == ["BatchSampler", "SequentialSampler"] and state.get("_in_order", True):
         first = (state["_rcvd_idx"] - 1) * batching["batch_size"]
         rows = range(first, first + batching["batch_size"])
-    is_collating = any("collate_fn(" in source for _, _, source in steps)
-    yield WorkerFailure(steps, is_collating, state["_dataset"], rows)
+    entries = [WorkerEntry(file, int(number), *rest) for file, number, *rest in found]
+    is_collating = any(
+        each.function == "fetch" and "collate_fn(" in each.source for each in entries
+    )
+    message = [line for line in text.splitlines() if line[:1].strip()][-1]
+    yield WorkerFailure(entries, message, is_collating, state["_dataset"], rows)
 
 
 def is_default_collate(filename: str) -> bool:
@@ -221,3 +235,12 @@ def frames_above_vmap(stack: Stack) -> list[Frame]:
     modules = [frame.module for frame in stack.frames]
     name = "torch._functorch.vmap"
     return stack.frames[: modules.index(name)] if name in modules else []
+
+
+def refused_by_distribution(stack: Stack) -> Any:
+    """The tensor that breaks a distribution's constraint, as it was before any broadcast."""
+    if not is_a(stack.last.owner, "Distribution") or "valid" not in stack.last.locals:
+        return UNKNOWN
+    name = stack.last.local("param")
+    given = (frame.local(name) for frame in stack.library if type(name) is str)
+    return next((each for each in given if is_a(each, "Tensor")), stack.last.local("value"))

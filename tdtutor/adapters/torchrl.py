@@ -214,6 +214,13 @@ def estimator_inputs(stack: Stack) -> Iterator[tuple[Any, dict[str, Any]]]:
         yield estimator.owner if estimator else None, tensors
 
 
+def action_values(stack: Stack) -> Iterator[tuple[Any, Any, Any]]:
+    """A running `QValueModule`, the values that it was given, and its action's spec."""
+    for frame in stack.below("QValueModule"):
+        if frame.name == "forward":
+            yield frame.owner, frame.local("action_values"), frame.local("action_spec")
+
+
 class BufferWrite(NamedTuple):
     method: str  # "add" or "extend"
     given: Any  # what the user passed

@@ -9,10 +9,11 @@ from tdtutor.layout.values import dtype_of, is_array, numbers_of, shape_of
 from tdtutor.render.plain import shape_text
 
 
-class IndexConflict(NamedTuple):
+class BadIndex(NamedTuple):
     words: str  # with a `{}` for each part of the index that it names
     parts: tuple[int, ...]
-    sizes: tuple[int, ...] = ()
+    dim: int = 0  # where a single part is at fault
+    limit: int | None = None  # the size of that dim, if the part reaches past it
 
 
 def broadcast(*shapes: Shape) -> Shape | None:
@@ -48,28 +49,26 @@ def _is_mask(part: Any) -> bool:
 
 
 def _widths(parts: list[Any]) -> list[int]:
-    """How many axes each part of an index takes."""
+    """How many dims each part of an index takes."""
     return [
         0 if part is None or part is ... else len(shape_of(part) or ()) if _is_mask(part) else 1
         for part in parts
     ]
 
 
-def index_conflict(shape: Shape, index: Any) -> IndexConflict | None:
+def index_conflict(shape: Shape, index: Any) -> BadIndex | None:
     """Why an index does not fit a shape."""
     parts = list(index) if type(index) is tuple else [index]
     widths = _widths(parts)
     if any(type(part) is str for part in parts) or index is UNKNOWN:
         return None
     if sum(widths) > len(shape):
-        return IndexConflict(f"it is indexed on {count(sum(widths), 'axis')}", ())
+        return BadIndex(f"it is indexed on {count(sum(widths), 'dim')}", ())
     lists = [(at, s) for at, p in enumerate(parts) if (s := _index_shape(p)) and not _is_mask(p)]
     for (first, one), (second, other) in pairwise(lists):
         if broadcast(one, other) is None:
             words = f"its indices do not pair up: {{}} has shape {shape_text(one)} and {{}} has "
-            return IndexConflict(
-                words + shape_text(other), (first, second), clashing_sizes(one, other)
-            )
+            return BadIndex(words + shape_text(other), (first, second))
     axis = 0
     for at, (part, width) in enumerate(zip(parts, widths, strict=True)):
         if part is UNKNOWN:  # it may be a mask over several axes
@@ -77,16 +76,15 @@ def index_conflict(shape: Shape, index: Any) -> IndexConflict | None:
         if part is ...:
             axis += len(shape) - sum(widths)
         elif _is_mask(part) and (mask := shape_of(part) or ()) != shape[axis : axis + width]:
-            sizes = next((p for p in zip(mask, shape[axis:], strict=False) if p[0] != p[1]), ())
-            return IndexConflict(f"the mask {{}} has shape {shape_text(mask)}", (at,), sizes)
+            return BadIndex(f"the mask {{}} has shape {shape_text(mask)}", (at,), axis)
         elif (
             (span := span_of(part))
             and axis < len(shape)
             and not -shape[axis] <= span[0] <= span[1] < shape[axis]
         ):
             reach = span[1] if span[1] >= shape[axis] else span[0]
-            words = f"{{}} reaches {reach} on axis {axis}, which has size {shape[axis]}"
-            return IndexConflict(words, (at,), (span[1] + 1, shape[axis]))
+            words = f"{{}} reaches {reach} on dim {axis}, which has size {shape[axis]}"
+            return BadIndex(words, (at,), axis, shape[axis])
         axis += width
     return None
 

@@ -8,16 +8,16 @@ from contextlib import contextmanager
 from tdtutor.adapters.objects import type_name
 from tdtutor.adapters.torch import without_torch_functions
 from tdtutor.course.teaching import with_lesson
+from tdtutor.diagnosis.conflicts import CallConflict
+from tdtutor.diagnosis.explanations import Explanation, finding_of
 from tdtutor.diagnosis.operations import operations
-from tdtutor.diagnosis.origins import with_origins
+from tdtutor.diagnosis.origins.search import with_origin
+from tdtutor.diagnosis.origins.workers import worker_findings
 from tdtutor.diagnosis.registry import all_rules
-from tdtutor.diagnosis.reports import Report, finding_of
 from tdtutor.diagnosis.scene import Scene, scenes_of
-from tdtutor.diagnosis.suspects import Suspects
 from tdtutor.records import Finding
 from tdtutor.render.findings import Findings
-from tdtutor.trace import was_watched
-from tdtutor.trace.frames import chain_of, source_line
+from tdtutor.trace.failures import graph_of
 
 logger = logging.getLogger("tdtutor.diagnosis")
 logger.addHandler(logging.NullHandler())
@@ -44,21 +44,22 @@ def findings_for(error: BaseException) -> Findings:
 
 
 def _diagnose(error: BaseException, result: Findings) -> list[Finding]:
-    scenes, found, suspects = scenes_of(error), [], Suspects()
+    scenes, found = scenes_of(error), []
+    has_more = any(map(_is_for_watch, scenes[:1]))
     if answer := _first_answer(scenes, result):
-        rule_id, scene, report = answer
-        line = source_line(scene.user.entry) if scene.user else None
-        found = [finding_of(each, rule_id, line) for each in (report, *report.others)]
-        suspects = report.suspects
-    has_more = bool(suspects.aspect) or (not found and any(map(_is_for_watch, scenes[:1])))
-    if has_more and not any(map(was_watched, chain_of(error))):
+        rule_id, scene, explanation = answer
+        line = scene.line if scene.user else None
+        found = [finding_of(each, rule_id, line) for each in (explanation, *explanation.others)]
+        has_more = any(type(each) is not CallConflict for each in explanation.conflicts)
+        if scene.graph:
+            with _reporting("origins", result):
+                found[0] = with_origin(found[0], scene, explanation)
+    if has_more and graph_of(error) is None:
         is_nan = any("nan" in scene.message for scene in scenes)
         result.notes = [
             _WATCH_NOTE.replace("watch()", "watch(values=True)" if is_nan else "watch()")
         ]
-    with _reporting("origins", result):
-        found = with_origins(error, found, suspects)
-    return found
+    return worker_findings(error, graph_of(error), found)
 
 
 def _is_for_watch(scene: Scene) -> bool:
@@ -68,12 +69,12 @@ def _is_for_watch(scene: Scene) -> bool:
     return is_torchs and bool(_FOR_WATCH.search(scene.message))
 
 
-def _first_answer(scenes: list[Scene], result: Findings) -> tuple[str, Scene, Report] | None:
+def _first_answer(scenes: list[Scene], result: Findings) -> tuple[str, Scene, Explanation] | None:
     for rule in all_rules():
         with _reporting(rule.id, result):
             for scene in scenes:
-                if report := rule.apply(scene):
-                    return rule.id, scene, report
+                if explanation := rule.apply(scene):
+                    return rule.id, scene, explanation
     return None
 
 

@@ -145,7 +145,7 @@ def _argument_for(scene: Scene, value: object) -> str | None:
 def surroundings(scene: Scene, said: str = "") -> list[str]:
     """Sentences on the keys and variables in use that `said` leaves out, the most telling first."""
     sentences = list(islice(_keys_in_use(scene, said), 1))
-    for frame in scene.user_frames[:2]:
+    for frame in scene.user_frames[: 1 if scene.graph else 2]:  # An origin says more than a caller.
         said, facts = " ".join([said, *sentences]), []
         nodes = ast.walk(frame.node) if frame.node else ()
         for node in (

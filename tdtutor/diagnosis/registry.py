@@ -10,11 +10,11 @@ from importlib import import_module
 from textwrap import dedent
 from typing import Any, TypeVar
 
-from tdtutor.diagnosis.reports import Report
-from tdtutor.diagnosis.scene import Scene
+from tdtutor.diagnosis.explanations import Explanation
+from tdtutor.diagnosis.scene import Scene, traced
 
-Site = TypeVar("Site")
-Judge = Callable[[Scene, Site], Report | None]
+Subject = TypeVar("Subject")
+Judge = Callable[[Scene, Subject], Explanation | None]
 
 
 class Priority(IntEnum):
@@ -24,15 +24,17 @@ class Priority(IntEnum):
     """
 
     WORKER = 1  # The error came from another process, so the frames show only its messenger.
-    INTERFACE = 2  # The code does not match the installed library, whatever the data is.
-    CONTRACT = 3  # A storage, spec or lock refused the data. Failures below it only follow.
-    LAST_BATCH = 4  # It says why the sizes clash that a later rule would only describe.
-    ENTRIES = 5  # Entries that disagree single out the odd one, which no later rule can.
-    DECLARATION = 6  # Data against the env's spec or a module's keys, wherever it then failed.
-    CONTAINER = 7  # A TensorDict's keys or batch size, which name more than a bare tensor does.
-    KIND = 8  # An operand's type, device or dtype, which a kernel checks before its shape.
-    SHAPE = 9  # The operands' shapes, by the failed operation's own rules.
-    LAST_RESORT = 10  # No cause is known, but the data that was refused can be named.
+    TRACED = 2  # `watch` saw the line that did it, which no frame shows.
+    INTERFACE = 3  # The code does not match the installed library, whatever the data is.
+    CONTRACT = 4  # A storage, spec or lock refused the data. Failures below it only follow.
+    LAST_BATCH = 5  # It says why the sizes clash that a later rule would only describe.
+    ENTRIES = 6  # Entries that disagree single out the odd one, which no later rule can.
+    DECLARATION = 7  # Data against the env's spec or a module's keys, wherever it then failed.
+    CONTAINER = 8  # A TensorDict's keys or batch size, which name more than a bare tensor does.
+    KIND = 9  # An operand's type, device or dtype, which a kernel checks before its shape.
+    SHAPE = 10  # The operands' shapes, by the failed operation's own rules.
+    LAST_RESORT = 11  # No cause is known, but the data that was refused can be named.
+    UNEXPLAINED = 12  # Nothing is known but the tensors involved, and `watch` has their past.
 
 
 @dataclass(frozen=True)
@@ -45,26 +47,37 @@ class Rule:
     summary: str
     example: str
 
-    def sites(self, scene: Scene) -> Iterable[Any]:
+    @property
+    def needs_watch(self) -> bool:
+        return self.at is traced
+
+    def subjects(self, scene: Scene) -> Iterable[Any]:
+        if scene.is_own_raise and not self.needs_watch:
+            return ()
         return self.at(scene) if scene.is_data_error or scene.raised(*self.also) else ()
 
-    def apply(self, scene: Scene) -> Report | None:
-        return next(filter(None, (self.judge(scene, site) for site in self.sites(scene))), None)
+    def apply(self, scene: Scene) -> Explanation | None:
+        return next(
+            filter(None, (self.judge(scene, subject) for subject in self.subjects(scene))), None
+        )
 
 
 _registered: dict[str, Rule] = {}
 
 
 def rule(
-    id: str, priority: Priority, at: Callable[[Scene], Iterable[Site]], also: tuple[str, ...] = ()
-) -> Callable[[Judge[Site]], Judge[Site]]:
-    """Registers a function that judges each site that `at` finds, and returns None if unsure.
+    id: str,
+    priority: Priority,
+    at: Callable[[Scene], Iterable[Subject]],
+    also: tuple[str, ...] = (),
+) -> Callable[[Judge[Subject]], Judge[Subject]]:
+    """Registers a function that judges each subject that `at` finds, and returns None if unsure.
 
     `id` is "family/name", and a course's manifest maps it to a lesson. `also` names types of error
     to look at besides those that wrong data causes. The docstring gives a summary and an example.
     """
 
-    def register(judge: Judge[Site]) -> Judge[Site]:
+    def register(judge: Judge[Subject]) -> Judge[Subject]:
         if id in _registered:
             raise ValueError(f"Two rules have the id {id!r}.")
         summary, _, example = inspect.cleandoc(judge.__doc__ or "").partition("\n\nExample:\n")
@@ -83,7 +96,7 @@ def all_rules() -> tuple[Rule, ...]:
     return tuple(sorted(_registered.values(), key=lambda each: (each.priority, each.id)))
 
 
-def later_report(scene: Scene, after: Priority) -> Report | None:
+def later_explanation(scene: Scene, after: Priority) -> Explanation | None:
     """What would be said if no rule up to this priority answered, for a rule that adds to it."""
-    reports = (each.apply(scene) for each in all_rules() if each.priority > after)
-    return next(filter(None, reports), None)
+    explanations = (each.apply(scene) for each in all_rules() if each.priority > after)
+    return next(filter(None, explanations), None)

@@ -1,5 +1,6 @@
 """Findings as text and HTML."""
 
+import re
 from collections.abc import Iterable
 from textwrap import indent
 from urllib.parse import quote
@@ -8,10 +9,11 @@ from tdtutor.records import Finding, LessonLink, SourceLine
 from tdtutor.render import markup
 from tdtutor.render.facts import Facts
 from tdtutor.render.pictures import Drawing
-from tdtutor.render.sheets import key_text
 from tdtutor.render.view import View
 
 MOST_SHOWN = 8
+# Up to a full stop before a capital or code, or to the end of the line.
+_LINE = re.compile(r"(?>`[^`\n]*`|“[^”\n]*”|[^\n])+?(?:(?<=[.?])(?= [A-Z`])|$)", re.MULTILINE)
 
 
 class Findings(View):
@@ -66,13 +68,20 @@ def place_text(line: SourceLine) -> str:
     return f"{where}, in {line.function}" if line.function else where
 
 
+def short_lines(text: str) -> list[str]:
+    """One for each sentence, and for each line. Code and quotations are never broken."""
+    return [line.strip() for line in _LINE.findall(text) if line.strip()]
+
+
 def finding_text(finding: Finding) -> str:
-    lines = [f"Cause: {finding.cause}", f"Fix: {finding.fix}"]
-    if facts := _facts(finding):
-        lines.append(facts)
+    """What failed, where it came from, and what to do."""
+    lines = ["Cause: " + "\n       ".join(short_lines(finding.cause))]
     for label, line in _path(finding):
         note = f"  -> {line.note}" if line.note else ""
         lines.append(f"{label}: {markup.clip(line.text, 200)}  ({place_text(line)}){note}")
+    lines.append("Fix: " + "\n     ".join(short_lines(finding.fix)))
+    if facts := _facts(finding):
+        lines.append(facts)
     if finding.lesson:
         title = f" ({finding.link.title})" if finding.link else ""
         lines.append(f"Lesson: {finding.lesson}{title}")
@@ -82,9 +91,10 @@ def finding_text(finding: Finding) -> str:
 
 
 def finding_html(finding: Finding) -> str:
-    body = markup.line(markup.prose(finding.cause))
-    body += markup.line(f"<b>Fix:</b> {markup.prose(finding.fix)}")
+    body = "".join(markup.line(markup.prose(line)) for line in short_lines(finding.cause))
     body += _path_html(_path(finding))
+    fix = "<br>".join(map(markup.prose, short_lines(finding.fix)))
+    body += markup.line(f"<b>Fix:</b> {fix}")
     if finding.picture:
         body += Drawing(finding.picture).html()
     if facts := _facts(finding):
@@ -128,16 +138,10 @@ def _path_html(steps: list[tuple[str, SourceLine]]) -> str:
 
 
 def _facts(finding: Finding) -> str:
-    # A plain name may be a key, a variable or a keyword.
-    name = key_text(finding.key) if isinstance(finding.key, tuple) else finding.key
-    facts = {
-        "at": name and f"`{name}`",
-        "entry": finding.entry,
-        "step": finding.step,
-        "expected": finding.expected,
-        "actual": finding.actual,
-        "rank": finding.rank,
-    }
-    known = {label: value for label, value in facts.items() if value is not None}
-    # The cause names the entry too, and alone the number says nothing.
-    return "" if list(known) == ["entry"] else " · ".join(f"{k} {v}" for k, v in known.items())
+    """Only what the cause leaves out."""
+    facts = {"step": finding.step, "rank": finding.rank}
+    known = [f"{label} {value}" for label, value in facts.items() if value is not None]
+    pair = finding.expected, finding.actual
+    if all(pair) and not any(str(each) in finding.cause for each in pair):
+        known.append("expected {}, got {}".format(*pair))
+    return " · ".join(each for each in known if each not in finding.cause.lower())

@@ -117,12 +117,6 @@ class TensorNode:
         return bind(self.function, resolved(self.args, self.parents), kwargs)
 
     @property
-    def options(self) -> tuple[Any, ...]:
-        given = (*self.args, *(value for _, value in self.kwargs if value is not None))
-        parts = (p for each in given for p in (each if type(each) in (list, tuple) else [each]))
-        return tuple(p for p in parts if p is None or type(p) in (int, float, slice))
-
-    @property
     def layout(self) -> str:
         return f"{list(self.shape)} {self.dtype}"
 

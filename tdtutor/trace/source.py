@@ -1,23 +1,23 @@
-"""Read the user's source, for the values that no torch call made: arrays, lists and numbers."""
+"""Follow assignments in the user's source, for what no torch call made: arrays, lists, numbers."""
 
 import ast
 from collections import deque
 from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType
+from typing import NamedTuple
 
-from tdtutor.adapters.syntax import ancestry_of, enclosing, source_of_file
+from tdtutor.adapters.syntax import ancestry_of, called_name, enclosing, parent_of, source_of_file
 from tdtutor.records import SourceLine
 from tdtutor.trace.frames import line_at
 from tdtutor.trace.graph import CallSite
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _COMPREHENSIONS = (ast.ListComp, ast.DictComp, ast.GeneratorExp)
-_SPAN = ("lineno", "end_lineno", "col_offset", "end_col_offset")
 _ADDERS = ("append", "appendleft", "extend", "insert", "add")
 # A library's `step` or `reset` calls these in the user's env or wrapper.
 _HOOKS = {"step": ("step", "_step", "observation"), "reset": ("reset", "_reset", "observation")}
-_MOST_INPUTS, _MOST_FEEDERS = 12, 16
+_MOST_INPUTS, _MOST_FOUND = 12, 24
 
 
 def tree_of(filename: str) -> ast.AST:
@@ -45,7 +45,7 @@ def _scope_of(variable: ast.expr, filename: str) -> Iterator[ast.AST]:
     """The nodes that can mean the same thing by this name, or by this attribute."""
     here = statement_at(filename, variable.lineno)
     if isinstance(variable, ast.Attribute):
-        is_own = ast.unparse(variable.value) == "self"
+        is_own = _is_instance(variable.value)
         yield from ast.walk((is_own and enclosing(here, ast.ClassDef)) or tree_of(filename))
         return
     function = enclosing(here, *_FUNCTIONS)
@@ -54,6 +54,14 @@ def _scope_of(variable: ast.expr, filename: str) -> Iterator[ast.AST]:
     for node in ast.walk(function or tree_of(filename)):
         if enclosing(node, *_FUNCTIONS) is function:
             yield node
+
+
+def _is_instance(syntax: ast.AST) -> bool:
+    """Whether this is the first parameter of a method."""
+    method = enclosing(syntax, *_FUNCTIONS)
+    if not isinstance(syntax, ast.Name) or not isinstance(parent_of(method), ast.ClassDef):
+        return False
+    return [syntax.id] == [each.arg for each in method.args.args[:1]]  # type: ignore[union-attr]
 
 
 def _is_same(node: ast.AST, variable: ast.expr) -> bool:
@@ -106,37 +114,56 @@ def variables_in(node: ast.AST) -> list[ast.expr]:
         for whole in [part, *(loop.iter for loop in loops)]
         for each in ast.walk(whole)
         if isinstance(each, ast.Name | ast.Attribute) and isinstance(each.ctx, ast.Load)
-        if getattr(each, "id", "") != "self"
+        if not _is_instance(each)
     ]
 
 
-def feeders(node: ast.AST, filename: str, depth: int = 3) -> Iterator[tuple[ast.stmt, int]]:
-    """The statements that can have given an expression its inputs, each with its distance."""
-    pending, seen = deque([(node, 1)]), {enclosing(node, ast.stmt)}
+class Assignment(NamedTuple):
+    """A statement that binds a variable, adds to it, returns it or passes it."""
+
+    statement: ast.stmt
+    distance: int  # in statements that compute something
+    only_hands_on: bool
+
+
+def assignments_behind(syntax: ast.AST | None, filename: str, depth: int = 3) -> list[Assignment]:
+    """The static backward slice of an expression within its file, nearest first."""
+    found: list[Assignment] = []
+    pending, seen = deque([(syntax, 1)] if syntax else []), {enclosing(syntax, ast.stmt)}
     while pending:
         reader, distance = pending.popleft()
         inputs = variables_in(reader)[:_MOST_INPUTS]
         for statement, value in (each for name in inputs for each in _sources_of(name, filename)):
-            if statement not in seen and len(seen) < _MOST_FEEDERS:
+            if statement not in seen and len(seen) < _MOST_FOUND:
                 seen.add(statement)
-                yield statement, distance
-                if hands_on(getattr(statement, "value", None), filename):
+                given = getattr(value, "value", None) if value is statement else value
+                found.append(Assignment(statement, distance, _hands_on(given, filename)))
+                if found[-1].only_hands_on:
                     pending.appendleft((value, distance))
                 elif distance < depth:
                     pending.append((value, distance + 1))
+    return found
 
 
-def hands_on(node: ast.AST | None, filename: str) -> bool:
-    """True for a bare variable, or a call of the object itself, its env or the file's own code."""
-    if isinstance(node, ast.ListComp):
-        node = node.elt
-    if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Name):
-        node = node.value
-    if not isinstance(node, ast.Call):
-        return isinstance(node, ast.Name | ast.Attribute)
-    owner, _, name = ast.unparse(node.func).rpartition(".")
+def _hands_on(syntax: ast.AST | None, filename: str) -> bool:
+    """True for a bare variable, or a call of the object itself, an env or the file's own code."""
+    if isinstance(syntax, ast.ListComp):
+        syntax = syntax.elt
+    if isinstance(syntax, ast.Subscript) and isinstance(syntax.slice, ast.Name):
+        syntax = syntax.value
+    if not isinstance(syntax, ast.Call):
+        return isinstance(syntax, ast.Name | ast.Attribute)
+    name, owner = called_name(syntax), getattr(syntax.func, "value", syntax.func)
     is_own = not _returns_by_name(tree_of(filename)).keys().isdisjoint(_HOOKS.get(name, (name,)))
-    return is_own or owner in ("self", "self.env", "super()")
+    return is_own or _is_instance(owner) or called_name(owner) == "super"
+
+
+def measures_a_tensor(site: CallSite) -> bool:
+    """Whether a call reads a size off a tensor, as `zeros(len(x))` does."""
+    return any(
+        called_name(part) in ("len", "size") or getattr(part, "attr", "") == "shape"
+        for part in ast.walk(site.syntax or ast.Pass())
+    )
 
 
 def _returns_named(name: str, filename: str) -> list[ast.expr]:
@@ -146,7 +173,7 @@ def _returns_named(name: str, filename: str) -> list[ast.expr]:
 
 
 @lru_cache(maxsize=32)
-def _returns_by_name(tree: ast.Module) -> dict[str, list[ast.expr]]:
+def _returns_by_name(tree: ast.AST) -> dict[str, list[ast.expr]]:
     found: dict[str, list[ast.expr]] = {}
     for node in ast.walk(tree):
         if isinstance(node, _FUNCTIONS):
@@ -184,7 +211,9 @@ def _returns_of_object(variable: ast.expr, filename: str) -> list[ast.expr]:
 def _arguments_for(
     name: str, function: ast.FunctionDef | ast.AsyncFunctionDef, tree: ast.AST
 ) -> Iterator[ast.expr]:
-    parameters = [each.arg for each in function.args.args if each.arg != "self"]
+    parameters = [each.arg for each in function.args.args][
+        isinstance(parent_of(function), ast.ClassDef) :
+    ]
     owner = enclosing(function, ast.ClassDef) if function.name == "__init__" else function
     for call in ast.walk(tree) if name in parameters else ():
         callee = getattr(call, "func", None)

@@ -10,11 +10,11 @@ import re
 import runpy
 import sys
 import warnings
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache, partial
 from importlib import import_module
 from itertools import groupby
+from operator import call
 from pathlib import Path
 from textwrap import indent
 
@@ -27,6 +27,7 @@ from diagnosis.programs.common import error_of, expects, no_finding  # noqa: E40
 
 from tdtutor import diagnose, watch  # noqa: E402
 from tdtutor.adapters.torch import without_torch_functions  # noqa: E402
+from tdtutor.diagnosis.origins.evidence import CAUSES, Evidence  # noqa: E402
 from tdtutor.diagnosis.registry import Priority, all_rules  # noqa: E402
 from tdtutor.diagnosis.scene import scenes_of  # noqa: E402
 
@@ -40,10 +41,19 @@ from tensordict import TensorDict, lazy_stack
 from tensordict.nn import TensorDictModule
 from torch import nn
 from torch.utils.data import DataLoader
-from torchrl.data import Bounded, Composite, LazyTensorStorage, ReplayBuffer, Unbounded
+from torchrl.data import Bounded, Composite, LazyTensorStorage, OneHot, ReplayBuffer, Unbounded
 from torchrl.envs import GymEnv, GymWrapper, ObservationNorm, SerialEnv, TransformedEnv
+from torchrl.modules import QValueModule
 from torchrl.objectives.value import GAE
 """
+SILENT = """\
+## Other ids
+
+| Rule id | Given by |
+|---|---|
+| `worker/collector` | `diagnose`, for an unexplained error in a collector's process |
+| `alias/overwritten` | [`watch`](watch.md): a stored tensor that is overwritten |
+| `broadcast/spread-of-one` | [`watch`](watch.md): `std` or `var` over one element |"""
 
 
 def run(source):
@@ -72,6 +82,7 @@ def collect():
 
 
 PROGRAMS = collect()
+TRACED = {rule.id for rule in all_rules() if rule.needs_watch}
 
 
 @dataclass
@@ -87,17 +98,22 @@ class Outcome:
         return re.sub("“.*”", "“…”", said)
 
 
+def under_watch(program):
+    with watch(values=True):
+        program()
+
+
 @cache
 def outcome(name, watched=False):
     torch.manual_seed(0)
+    is_traced = name in TRACED or not TRACED.isdisjoint(getattr(PROGRAMS[name], "near", ()))
     with warnings.catch_warnings(action="ignore"), tensordict.set_list_to_stack(True):
-        with watch() if watched else nullcontext():
-            error = error_of(PROGRAMS[name])
+        error = error_of(under_watch if watched or is_traced else call, PROGRAMS[name])
         findings = diagnose(error).findings
         with without_torch_functions():
             scenes = scenes_of(error)
             pairs = [(rule, scene) for rule in all_rules() * (not watched) for scene in scenes]
-            reached = [(rule, scene) for rule, scene in pairs if list(rule.sites(scene))]
+            reached = [(rule, scene) for rule, scene in pairs if list(rule.subjects(scene))]
             answering = list(dict.fromkeys(rule for rule, scene in reached if rule.apply(scene)))
         # Left to the garbage collector, a loader waits five seconds for its workers.
         for scene in scenes:
@@ -110,6 +126,21 @@ def snapshot_entry(name):
     return f"{name} -> {PROGRAMS[name].rule}\n{indent(outcome(name).text, '  ')}\n"
 
 
+def evidence_section():
+    rows = [
+        f"| {kind.name.replace('_', ' ').capitalize()} | {kind.value} | "
+        + (f"`{CAUSES[kind].rule}` |" if kind in CAUSES else "|")
+        for kind in Evidence
+    ]
+    return (
+        "## Evidence for an origin\n\nUnder `watch()`, each line is ranked by the first kind of "
+        "evidence that holds against it. Of two lines of one kind, the one nearer to the error "
+        "comes first, and the finding names both. Where one line alone has a kind with an id, "
+        "the finding takes that id and its advice.\n\n"
+        "| Kind | What was seen at the line | Rule id |\n|---|---|---|\n" + "\n".join(rows)
+    )
+
+
 def page():
     reasons = dict(re.findall(r"(\w+) = \d+  # (.*)", inspect.getsource(Priority)))
     parts = [
@@ -118,6 +149,7 @@ def page():
         "gives the finding. [Diagnosing your own failures](diagnose.md) says how to read one. This "
         "page is written by `python tests/diagnosis/catalogue.py`, which runs every example, and "
         "a test keeps it current. “…” stands for words that are quoted from a library.\n\n"
+        "The rules of the priorities “traced” and “unexplained” need `watch()`. "
         f"The examples use these imports:\n\n```python\n{IMPORTS}```"
     ]
     for priority, rules in groupby(all_rules(), key=lambda rule: rule.priority):
@@ -128,7 +160,7 @@ def page():
             parts.append(
                 f"### `{rule.id}`\n\n{rule.summary}\n\n```python\n{rule.example}\n```\n\n> {said}"
             )
-    return "\n\n".join(parts) + "\n"
+    return "\n\n".join([*parts, evidence_section(), SILENT]) + "\n"
 
 
 if __name__ == "__main__":

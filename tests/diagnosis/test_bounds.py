@@ -36,7 +36,7 @@ def dataset():
     return [{"x": torch.zeros(2)}] * MILLION
 
 
-@expects("broadcast/unlike-shapes", "frames.mean(1)", "500 meets 7")
+@expects("broadcast/unlike-shapes", "frames.mean(1)", "500 vs 7")
 def reduction_of_a_large_tensor():
     frames = huge(64, 3, 500, 500)
     frames.mean(1) + torch.zeros(7)
@@ -101,7 +101,7 @@ def large_bystanders():
     torch.stack(parts), samples, memory, vocabulary
 
 
-@expects("broadcast/unlike-shapes", "2 meets 3")
+@expects("broadcast/unlike-shapes", "2 vs 3")
 def huge_globals_under_deep_recursion():
     def descend(depth):
         if depth:

@@ -20,7 +20,7 @@ from torch.utils.data import DataLoader
 
 from tdtutor import diagnose, show, watch
 from tdtutor.diagnosis import engine, rules
-from tdtutor.diagnosis.reports import LONGEST
+from tdtutor.diagnosis.explanations import LONGEST
 from tdtutor.trace.frames import is_user_code, user_line
 
 
@@ -301,7 +301,7 @@ def test_a_notebook_cell_is_diagnosed():
     shell = InteractiveShell.instance()
     try:
         shell.run_cell("import torch\ndef pick(p, a, batch_size=8):\n  p[range(batch_size), a]")
-        result = shell.run_cell("pick(torch.rand(4, 2), torch.zeros(4).long())")
+        result = shell.run_cell("for p in torch.rand(12, 2).split(8):\n  pick(p, p[:, 0].long())")
     finally:
         InteractiveShell.clear_instance()
     (found,) = diagnose(result.error_in_exec).findings
@@ -344,3 +344,28 @@ def test_the_picture_calls_a_lazy_stacks_members_what_the_cause_does():
     assert "in member 2" in picture
     assert "members 0-1" in picture
     assert "entr" not in picture
+
+
+def test_a_variable_that_a_later_cell_assigns_is_not_read():
+    shell = InteractiveShell.instance()
+    try:
+        cells = ["import torch\na, b = torch.rand(4), torch.rand(3)", "a + b"]
+        *_, result = (shell.run_cell(cell, store_history=True) for cell in cells)
+        assert "`a` has shape [4]" in diagnose(result.error_in_exec).findings[0].cause
+        shell.run_cell("a = torch.rand(7)", store_history=True)
+        cause = diagnose(result.error_in_exec).findings[0].cause
+    finally:
+        InteractiveShell.clear_instance()
+    assert "4 vs 3" in cause and "[7]" not in cause
+
+
+def test_a_variable_that_changed_after_the_error_was_caught_is_not_read():
+    a, b = torch.rand(4), torch.rand(3)
+    try:
+        a + b
+    except RuntimeError as error:
+        caught = error
+    assert "`a` has shape [4]" in diagnose(caught).findings[0].cause
+    a.resize_(7)
+    cause = diagnose(caught).findings[0].cause
+    assert "4 vs 3" in cause and "[7]" not in cause

@@ -6,7 +6,7 @@ from textwrap import dedent
 
 import pytest
 import torch
-from diagnosis.catalogue import PROGRAMS, outcome, run
+from diagnosis.catalogue import PROGRAMS, TRACED, outcome, run
 from diagnosis.programs.common import error_of
 
 from tdtutor import diagnose
@@ -304,4 +304,6 @@ def test_every_other_fix_only_says_what_to_check():
 
     applied = {kind(finding_for(edit[1])) for edit in EDITS}
     given = {kind(outcome(name).findings[0]) for name in PROGRAMS if PROGRAMS[name].rule}
+    # These rules saw the line at fault, and say what to do there.
+    given = {each for each in given if each[0] not in TRACED}
     assert {each for each in given - applied if each[1] not in ("Check", "Find")} == set()

@@ -1,8 +1,8 @@
 """Each program marks its faulty line, which must be the origin of the first finding."""
 
-import json
-import subprocess
-import sys
+import ast
+import inspect
+import runpy
 from pathlib import Path
 
 import gymnasium as gym
@@ -11,13 +11,20 @@ import pytest
 import torch
 import torch.nn.functional as F
 from tensordict import TensorDict
+from tensordict.nn import NormalParamExtractor, TensorDictModule, TensorDictSequential
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
+from torchrl.data import OneHot
+from torchrl.envs import GymEnv
+from torchrl.modules import ProbabilisticActor, QValueModule, TanhNormal, ValueOperator
+from torchrl.objectives import ClipPPOLoss
+from torchrl.objectives.value import GAE
 
 from tdtutor import diagnose, watch
+from tdtutor.diagnosis.origins.evidence import Evidence
+from tdtutor.render.findings import Findings, short_lines
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-CASES = Path(__file__).with_name("cases")
 PROGRAMS = {}
 
 
@@ -36,13 +43,13 @@ def first_finding(program):
     return next(iter(result.findings), None)
 
 
-@expects("removed the axis of 16")
+@expects("which has the expected size 16")
 def reduction_over_the_batch():
     best = nn.Linear(5, 3)(torch.randn(16, 5)).amax(0)  # FAULT
     return torch.randn(16) + 0.9 * best
 
 
-@expects("The 7 comes from")
+@expects("[4, 9] into [4, 7]")
 def slice_before_a_flattening():
     tokens = torch.randint(20, (4, 9))
     logits = nn.Embedding(20, 20)(tokens)[:, :8]
@@ -50,13 +57,13 @@ def slice_before_a_flattening():
     return F.cross_entropy(logits.reshape(-1, 20), labels.reshape(-1))
 
 
-@expects("`permute` set the order")
+@expects("the other way round")
 def permutation_of_equal_sizes():
     frames = torch.rand(5, 8, 8, 3).permute(0, 2, 1, 3)  # FAULT
     return nn.Conv2d(3, 4, 3)(frames / 255)
 
 
-@expects("made as float32")
+@expects("is given float32")
 def array_of_actions_in_floats():
     actions = np.zeros((8, 1), np.float32)  # FAULT
     picked = torch.as_tensor(actions)
@@ -70,21 +77,21 @@ def mask_without_an_axis_for_the_heads():
     return torch.rand(5, 3, 7, 7).masked_fill(~mask, 0)
 
 
-@expects("equals the number of rows")
+@expects("the `Linear` is built here")
 def layer_sized_by_the_rows():
     observations = torch.rand(3, 4)
     layer = nn.Linear(observations.shape[0], 2)  # FAULT
     return layer(observations)
 
 
-@expects("adds indices of its own")
+@expects("come from `pad_sequence`")
 def padding_id_past_the_vocabulary():
     embed, rows = nn.Embedding(10, 4), [torch.tensor([1, 2]), torch.tensor([4])]
     tokens = nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=10)  # FAULT
     return embed(tokens)
 
 
-@expects("pairs each row with every row")
+@expects("pairing each row with every row")
 def growth_inside_a_tensordict():
     log = TensorDict(gain=torch.rand(4), baseline=torch.rand(4, 1), batch_size=[4])
     log["edge"] = log["gain"] - log["baseline"]  # FAULT
@@ -100,7 +107,7 @@ def conversion_that_ran_last():
         reading = torch.from_numpy(np.ones(3))  # FAULT
 
 
-@expects("the 9 needed")
+@expects("the expected 9")
 def labels_cut_in_a_collator():
     def pack(texts):
         tokens = torch.stack(texts)
@@ -110,7 +117,7 @@ def labels_cut_in_a_collator():
         F.cross_entropy(nn.Embedding(20, 20)(tokens).flatten(0, 1), labels.reshape(-1))
 
 
-@expects("does not follow the batch")
+@expects("3 of the usual 4 rows")
 def state_of_a_fixed_size():
     rnn = nn.GRU(2, 6, batch_first=True)
     for windows in DataLoader(torch.rand(11, 5, 2), batch_size=4):
@@ -118,13 +125,13 @@ def state_of_a_fixed_size():
         rnn(windows, state)
 
 
-@expects("a layer was built")
+@expects("the `Linear` is built here")
 def layer_of_the_wrong_width():
     head = nn.Linear(7, 2)  # FAULT
     return head(torch.randn(3, 6))
 
 
-@expects("Without that axis of 1")
+@expects("without dim 2 it would fit")
 def gather_that_keeps_its_axis():
     chosen = torch.rand(6, 5, 9).gather(2, torch.zeros(6, 5, 1, dtype=torch.long))  # FAULT
     return chosen * torch.ones(6, 5)
@@ -210,27 +217,27 @@ def loss_of_an_argmax():
     guesses.float().mean().backward()
 
 
-@expects("removes or renames")
+@expects("removed or renamed")
 def key_dropped_earlier():
     data = TensorDict(reward=torch.rand(3), seen=torch.rand(3), batch_size=[3])
     data = data.exclude("reward")  # FAULT
     return data["reward"]
 
 
-@expects("Joined along axis 1")
+@expects("along dim 1 it would give")
 def codes_joined_along_the_rows():
     joint = torch.cat([torch.rand(6, 5), torch.rand(6, 5)])  # FAULT
     return nn.Linear(10, 2)(joint.relu())
 
 
-@expects("The 3 needed is on its axis 1")
+@expects("the expected 3 is on dim 1")
 def padding_left_time_major():
     tokens = nn.utils.rnn.pad_sequence([torch.ones(n) for n in (5, 7, 2)])  # FAULT
     scores = tokens @ torch.rand(3, 4)
     return F.cross_entropy(scores, torch.tensor([0, 1, 2]))
 
 
-@expects("one part of 2")
+@expects("one of 2 parts")
 def one_direction_of_two():
     _, state = nn.GRU(3, 7, bidirectional=True)(torch.rand(9, 5, 3))
     summary = state[-1]  # FAULT
@@ -244,7 +251,7 @@ def attention_built_time_major():
     attend(tokens, tokens, tokens, key_padding_mask=tokens[..., 0] > 0.9)
 
 
-@expects("removed the axis of 3")
+@expects("which has the expected size 3")
 def best_action_counted_along_the_quantiles():
     quantiles = torch.arange(11.0).repeat(6, 3, 1)
     worth = quantiles.mean(1)  # FAULT
@@ -260,7 +267,7 @@ def reshape_to_a_constant_batch():
         layer(flat)
 
 
-@expects("The loader is built")
+@expects("the loader is built")
 def batch_norm_on_a_last_row():
     loader = DataLoader(torch.rand(9, 3), batch_size=4)  # FAULT
     norm = nn.BatchNorm1d(3)
@@ -268,14 +275,14 @@ def batch_norm_on_a_last_row():
         norm(rows)
 
 
-@expects("At other times it gave [2, 4]")
+@expects("at other times it gave [2, 4]")
 def sample_with_no_boxes():
     for corners in ([[0.0] * 4] * 2, []):
         boxes = torch.tensor(corners)  # FAULT
         torch.cdist(torch.rand(6, 4), boxes / 8)
 
 
-@expects("pairs each row with every row")
+@expects("pairing each row with every row")
 def growth_that_shows_in_numpy():
     errors = torch.rand(8, 1) - torch.rand(8)  # FAULT
     priorities = np.ones(20)
@@ -290,7 +297,7 @@ def nan_made_in_numpy():
     F.binary_cross_entropy(chances, torch.ones_like(chances))
 
 
-@expects("The values come from `sub`")
+@expects("the values come from `sub`")
 def negative_scale():
     scale = torch.rand(3) - 2  # FAULT
     torch.distributions.Normal(torch.zeros(3), scale[:2, None], validate_args=True)
@@ -317,7 +324,7 @@ def pair_that_helpers_hand_on():
     return worth - torch.rand(8)
 
 
-@expects("The 15 comes from")
+@expects("into [4, 15]")
 def branch_trimmed_too_far():
     signal = torch.rand(4, 17)[:, :-1]
     branch = F.pad(signal, (2, 0))[:, :-3]  # FAULT
@@ -329,6 +336,100 @@ def ids_of_an_empty_list():
     none = torch.tensor([])  # FAULT
     ids = torch.cat([torch.tensor([1, 2]), none])
     return nn.EmbeddingBag(4, 3)(ids, torch.tensor([0, 2]))
+
+
+@expects("before that, the size was the expected 9")
+def cut_whose_size_equals_the_batch_size():
+    later = torch.rand(8, 9)[:, 1:]  # FAULT
+    return torch.zeros(8, 9) + later
+
+
+@expects("numpy's default is float64")
+def array_with_no_dtype():
+    table = np.zeros((4, 3))  # FAULT
+    extra = np.ones((4, 3), np.float32)  # not float64
+    nn.Linear(3, 2)(torch.as_tensor(table + extra))
+
+
+@expects("the other way round")
+def unsqueeze_on_the_wrong_side():
+    advantage = torch.zeros(12).unsqueeze(0)  # FAULT
+    return torch.randn(12, 7).exp() * advantage
+
+
+@expects("the other way round")
+def storage_allocated_env_major():
+    log_probs = torch.zeros(4, 16)  # FAULT
+    log_probs[0] = torch.rand(4)
+
+
+@expects("reaches 4 on dim 0")
+def layers_indexed_with_env_ids():
+    state = torch.zeros(1, 6, 14)
+    return state[np.array([2, 4, 0])]  # FAULT
+
+
+@expects("`add` of [] and [1]")
+def step_that_grows_the_state():
+    states = [TensorDict(angle=torch.rand(()))]
+    for _ in range(2):
+        states.append(TensorDict(angle=states[-1]["angle"] + torch.randn(1)))  # FAULT
+    torch.stack(states)
+
+
+@expects("did not give the 2 pieces")
+def head_that_is_not_doubled():
+    head = nn.Linear(3, 1)  # FAULT
+    actor = nn.Sequential(head, NormalParamExtractor())
+    actor(torch.randn(5, 3))
+
+
+@expects("The network gives 4 values, but the spec has 2 actions")
+def q_head_of_the_wrong_width():
+    head = nn.Linear(6, 4)  # FAULT
+    values = TensorDictModule(head, ["observation"], ["action_value"])
+    policy = TensorDictSequential(values, QValueModule(spec=OneHot(2)))
+    policy(TensorDict(observation=torch.randn(6)))
+
+
+@expects('writes `"q"`')
+def module_that_writes_another_key():
+    values = TensorDictModule(nn.Linear(6, 2), ["observation"], ["q"])  # FAULT
+    policy = TensorDictSequential(values, QValueModule(spec=OneHot(2)))
+    policy(TensorDict(observation=torch.randn(6)))
+
+
+def normal_head():
+    network = nn.Sequential(nn.Linear(3, 2), NormalParamExtractor())
+    return TensorDictModule(network, ["observation"], ["loc", "scale"]), ["loc", "scale"]
+
+
+@expects('does not write `"action_log_prob"`')
+def actor_that_keeps_no_log_prob():
+    actor = ProbabilisticActor(*normal_head(), distribution_class=TanhNormal)  # FAULT
+    critic = ValueOperator(nn.Linear(3, 1), in_keys=["observation"])
+    with torch.no_grad():
+        data = GymEnv("Pendulum-v1").rollout(3, actor)
+    ClipPPOLoss(actor, critic)(data)
+
+
+@expects("the `Flatten` built here")
+def critic_without_its_last_dim():
+    network = nn.Sequential(nn.LazyLinear(1), nn.Flatten(0))  # FAULT
+    critic = ValueOperator(network, in_keys=["observation"])
+    actor = ProbabilisticActor(*normal_head(), distribution_class=TanhNormal, return_log_prob=True)
+    data = TensorDict(observation=torch.randn(20, 3), batch_size=[20])
+    data["advantage"] = data["value_target"] = torch.randn(20, 1)
+    with torch.no_grad():
+        critic(actor(data))
+    ClipPPOLoss(actor, critic)(data)
+
+
+@expects("the `Linear` built here")
+def critic_with_two_outputs_under_vmap():
+    network = nn.Linear(3, 2)  # FAULT
+    critic = ValueOperator(network, in_keys=["observation"])
+    GAE(gamma=0.9, lmbda=0.9, value_network=critic)(GymEnv("Pendulum-v1").rollout(5))
 
 
 class Readings(Dataset):
@@ -381,7 +482,7 @@ def observation_that_misfits_in_a_worker():
 def test_the_origin_is_the_faulty_line(name):
     program, words = PROGRAMS[name]
     finding = first_finding(program)
-    assert finding.origin.text.endswith("# FAULT"), finding
+    assert finding.origin.text.endswith("# FAULT"), finding.cause
     assert words in finding.cause
     assert len(finding.trail) <= 4 and finding.origin not in finding.trail
 
@@ -407,7 +508,7 @@ def test_a_clipped_slice_in_the_data_is_not_taken_for_a_last_batch():
 
 @pytest.mark.parametrize(
     ("layer", "shape", "words"),
-    [(nn.Conv2d(3, 4, 3), (2, 5, 3, 8, 8), "extra axis"), (nn.LSTM(1, 4), (7, 12), "missing axis")],
+    [(nn.Conv2d(3, 4, 3), (2, 5, 3, 8, 8), "extra dim"), (nn.LSTM(1, 4), (7, 12), "missing dim")],
 )
 def test_a_wrong_number_of_axes_is_not_called_a_wrong_order(layer, shape, words):
     assert words in first_finding(lambda: layer(torch.rand(shape))).fix
@@ -445,11 +546,49 @@ def test_an_error_that_is_not_about_the_data_gets_no_origin(fail):
     assert finding is None or finding.origin in (None, finding.line)
 
 
-def test_a_sample_of_the_labelled_programs(tmp_path):
-    """`python tests/diagnosis/cases/score_origins.py` runs them all."""
-    cases = json.loads((CASES / "origins.json").read_text())[1::6]
-    (tmp_path / "origins.json").write_text(json.dumps(cases))
-    (tmp_path / "origins").symlink_to(CASES / "origins")
-    command = [sys.executable, CASES / "score_origins.py", tmp_path, "--need", "1", "1"]
-    run = subprocess.run(command, capture_output=True, text=True)
-    assert run.stdout.strip() == "first 5 of 5; listed 5; false findings 0", run.stderr
+def test_no_weight_is_set_by_hand():
+    """Lines are ranked by the order of the kinds of evidence, and by nothing else."""
+    folder = Path(inspect.getfile(Evidence)).parent
+    floats = {
+        (path.name, each.value)
+        for path in folder.glob("*.py")
+        for each in ast.walk(ast.parse(path.read_text("utf-8")))
+        if isinstance(each, ast.Constant) and type(each.value) is float
+    }
+    assert floats == {("keys.py", 0.7)}  # how alike two spellings of a key must be
+
+
+def test_a_users_own_line_comes_before_one_in_an_included_package():
+    with pytest.raises(RuntimeError) as caught, watch(include=["torchrl", "tensordict"]):
+        critic_without_its_last_dim[0]()
+    assert diagnose(caught.value).findings[0].origin.text.endswith("# FAULT")
+
+
+def test_a_key_is_not_traced_to_a_function_that_never_ran(tmp_path):
+    script = tmp_path / "program.py"
+    script.write_text(
+        "from tensordict import TensorDict\n"
+        "def unused(data):\n    return data.exclude('reward')\n"
+        "TensorDict(seen=1)['reward']\n"
+    )
+    finding = first_finding(lambda: runpy.run_path(str(script)))
+    assert (finding.origin.number, finding.trail) == (4, ())
+
+
+def test_a_card_has_short_lines_and_no_footer_that_repeats_them():
+    lines = repr(Findings([first_finding(reduction_over_the_batch[0])])).splitlines()
+    assert lines[1].strip() == "They do not broadcast at dim 0: 16 vs 3."
+    labels = [line.partition(":")[0] for line in lines if not line.startswith(" ")]
+    assert list(dict.fromkeys(labels)) == [
+        "Cause",
+        "Origin",
+        "Also see",
+        "Shows at",
+        "Fix",
+        "Lesson",
+    ]
+    assert short_lines("Use `a. B` here. Then\nthis, e.g. now.") == [
+        "Use `a. B` here.",
+        "Then",
+        "this, e.g. now.",
+    ]

@@ -9,8 +9,8 @@ from diagnosis.catalogue import PAGE, PROGRAMS, SNAPSHOT, outcome, page, snapsho
 
 from tdtutor import diagnosis
 from tdtutor.course.manifest import builtin_folder, load_course
+from tdtutor.diagnosis.explanations import LONGEST
 from tdtutor.diagnosis.registry import all_rules
-from tdtutor.diagnosis.reports import LONGEST
 
 RULE_IDS = [rule.id for rule in all_rules()]
 FAILURES = [name for name, program in PROGRAMS.items() if program.rule]

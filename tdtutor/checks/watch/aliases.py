@@ -7,7 +7,7 @@ from types import FrameType
 from torch import Tensor
 
 from tdtutor.checks.watch.sites import Log
-from tdtutor.diagnosis.origins.leads import where
+from tdtutor.diagnosis.origins.evidence import where
 from tdtutor.records import Finding, SourceLine
 from tdtutor.trace.graph import CallSite, Graph, TensorNode
 from tdtutor.trace.hidden_calls import has_address

@@ -19,8 +19,9 @@ from pathlib import Path
 from typing import Any
 
 from tdtutor.diagnosis import diagnose
-from tdtutor.diagnosis.origins.leads import LIKELY, along, supplier_leads
-from tdtutor.diagnosis.origins.workers import Report
+from tdtutor.diagnosis.origins.evidence import Evidence, ranked, with_lines
+from tdtutor.diagnosis.origins.python_values import returns
+from tdtutor.diagnosis.origins.workers import WorkerFindings
 from tdtutor.records import Finding, SourceLine
 from tdtutor.trace.data_sources import methods_behind
 from tdtutor.trace.frames import is_user_code, texts_of, traceback_entries, user_line
@@ -54,7 +55,7 @@ class Reports:
             weakref.finalize(self, _remove, self._folder, os.getpid())
         return self._folder
 
-    def read(self) -> list[Report]:
+    def read(self) -> list[WorkerFindings]:
         """Those of the latest workers come first."""
         paths = sorted(Path(self._folder).glob("*.report")) if self._folder else []
         paths.sort(key=lambda path: path.name.partition("-")[0], reverse=True)
@@ -129,7 +130,7 @@ class _Worker:
             path.rename(path.with_suffix(".report"))
 
 
-def _report_on(error: Exception, kind: str) -> Report:
+def _report_on(error: Exception, kind: str) -> WorkerFindings:
     frames = [entry.tb_frame for entry in traceback_entries(error)]
     given: dict[str, Any] = {}
     for frame in frames:
@@ -154,7 +155,8 @@ def _report_on(error: Exception, kind: str) -> Report:
         names = ("_reset", "reset") if "reset" in str(given.get("command")) else ("_step", "step")
         methods = methods_behind(given.get("env"), ("observation", *names), is_user_code)
         if first.origin is None:
-            first = along(first, supplier_leads(DataSource(methods), LIKELY))
+            suspects = ranked(returns(DataSource(methods), Evidence.CREATED))
+            first = with_lines(first, (each.line for each in suspects))
     first = replace(first, cause=f"{where} {first.cause}", origin=first.origin or line)
     first = replace(
         first,
@@ -162,7 +164,7 @@ def _report_on(error: Exception, kind: str) -> Report:
         line=first.line and _in_script(first.line),
         trail=tuple(map(_in_script, first.trail)),
     )
-    return Report(kind, index, message[:100], (first, *others))
+    return WorkerFindings(kind, index, message[:100], (first, *others))
 
 
 def _in_script(line: SourceLine) -> SourceLine:

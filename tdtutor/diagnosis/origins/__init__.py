@@ -1,20 +1,5 @@
-"""Lead from a failure back to the lines that made its values."""
+"""From a rule's conflicts back to the line at fault.
 
-from tdtutor.diagnosis.origins.workers import worker_findings
-from tdtutor.diagnosis.suspects import Suspects
-from tdtutor.records import Finding
-from tdtutor.trace.failures import graph_of
-
-
-def with_origins(
-    error: BaseException, findings: list[Finding], suspects: Suspects
-) -> list[Finding]:
-    """The findings with `origin` and `trail` set, where `watch` recorded the run."""
-    graph = graph_of(error)
-    if (from_worker := worker_findings(error, graph, findings)) is not None:
-        return from_worker
-    if graph is None:
-        return findings
-    from tdtutor.diagnosis.origins.tracing import traced  # It loads torch, as `watch` has.
-
-    return traced(error, graph, findings, suspects)
+`search` is the way in. `slicing` follows an axis or a dtype back through the trace, the modules
+named after a kind of conflict gather evidence along such slices, and `evidence` ranks it.
+"""

@@ -1,14 +1,22 @@
-"""For a key or a spec that an error names, the user's lines that write, drop or declare it."""
+"""Evidence about a missing key: who removes it, misnames it, should write it, or asks for it."""
 
 import ast
-import re
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 
-from tdtutor.diagnosis.origins.crash import Crash
-from tdtutor.diagnosis.origins.leads import LIKELY, POSSIBLE, STRONG, Lead, fed_by
-from tdtutor.records import Finding, KeyPath
-from tdtutor.trace.source import enclosing, line_of, tree_of
+from tdtutor.adapters.objects import is_a
+from tdtutor.adapters.syntax import called_name, calls_in, enclosing
+from tdtutor.adapters.tensordict import declared_keys
+from tdtutor.diagnosis.conflicts import KeyConflict
+from tdtutor.diagnosis.origins.evidence import Evidence, Suspect
+from tdtutor.diagnosis.origins.python_values import user_files
+from tdtutor.diagnosis.origins.suspects import key_writers, writer_suspect
+from tdtutor.diagnosis.scene import Scene
+from tdtutor.diagnosis.wording import key_code
+from tdtutor.layout.walking import leaves_of
+from tdtutor.records import KeyPath
+from tdtutor.trace.graph import BuiltModule
+from tdtutor.trace.source import line_of, tree_of
 
 _DROPPING = (
     "exclude",
@@ -23,82 +31,127 @@ _DROPPING = (
 _RENAMING = ("rename_key_", "RenameTransform", "CatTensors")  # their second argument is written
 _KEEPING = ("select", "SelectTransform")
 _BUILDING = ("TensorDict", "dict", "Composite", "update")
-_QUOTED_KEY = re.compile(r"""key ["'](\w+)["'] not found""")
-_MOST_FILES = 20
+# The class of the module whose settings decide whether a key is written.
+_WRITTEN_BY = {
+    **dict.fromkeys(("action_log_prob", "sample_log_prob"), "ProbabilisticTensorDictModule"),
+    **dict.fromkeys(("advantage", "value_target"), "ValueEstimatorBase"),
+    **dict.fromkeys(("is_init", "step_count", "episode_reward"), "TransformedEnv"),
+    "pixels": "GymLikeEnv",
+}
+_ALIKE = 0.7  # as `difflib` measures it
 
 
-def key_of(crash: Crash, findings: list[Finding]) -> KeyPath:
-    if findings and (key := findings[0].key):
-        return key if isinstance(key, tuple) else (key,)
-    return tuple(_QUOTED_KEY.findall(crash.message)[:1])
-
-
-def missing_key_leads(crash: Crash, key: KeyPath) -> Iterator[Lead]:
-    mentions = list(_mentions(crash))
-    is_written = any(path == key and use == "write" for _, _, path, use in mentions)
+def key_suspects(scene: Scene, conflict: KeyConflict) -> Iterator[Suspect]:
+    key, held = conflict.key, leaves_of(conflict.operand)
+    modules = [*reversed(scene.graph.modules.values())] if scene.graph else []
+    running = [
+        built for f in reversed(scene.frames) for built in modules if built.module() is f.owner
+    ]
+    writers = [each for each in modules if _writes(each, key) and each not in running]
+    mentions = sorted(_mentions(scene), key=lambda each: each[1].lineno != scene.line.number)
+    is_written = bool(writers) or any(path == key and use == "write" for *_, path, use in mentions)
     kept = {node.lineno for _, node, path, use in mentions if use == "keep" and path[0] in key}
+    # A key that the program also reads elsewhere is no slip for the missing one.
+    read = {path[-1] for *_, path, use in mentions if use == "read"}
+    read |= {path[-1] for each in modules for path in declared_keys(each.module(), "in_keys")}
     for filename, node, path, use in mentions:
-        line, name = line_of(filename, node), _spelling(path)
+        line, name = line_of(filename, node), key_code(path)
         if use == "drop" and key in (path, ("next", *path)):
-            yield Lead(line, STRONG, f"{{}} removes or renames {name}.")
+            yield Suspect(line, Evidence.KEY_REMOVED, f"{name} is removed or renamed here")
         elif use == "keep" and node.lineno not in kept:
-            yield Lead(line, LIKELY * 1.1, f"{{}} keeps some keys only, and not {_spelling(key)}.")
+            yield Suspect(
+                line, Evidence.KEY_REMOVED, f"some keys are kept here, but not {key_code(key)}"
+            )
+        elif use == "write" and path != key and _is_alike(path, key) and _is_held(path, held):
+            is_slip = not is_written and (path[-1] == key[-1] or path[-1] not in read)
+            evidence = Evidence.KEY_MISNAMED if is_slip else Evidence.CREATED
+            yield Suspect(line, evidence, f"this writes {name}, not {key_code(key)}")
         elif path == key and use == "write":
-            yield Lead(line, LIKELY * 0.8, f"{{}} writes {name}.")
+            yield Suspect(line, Evidence.CREATED, f"this writes {name}")
         elif path == key:
-            yield Lead(line, POSSIBLE * (0.9 if is_written else 1.4), f"{{}} asks for {name}.")
-        elif use == "write" and (likeness := _likeness(path, key)) > 0.7:
-            weight = STRONG * likeness * (0.5 if is_written else 0.9)
-            yield Lead(line, weight, f"{{}} writes {name}, and not {_spelling(key)}.")
+            yield Suspect(
+                line,
+                Evidence.CREATED if is_written else Evidence.KEY_READER,
+                f"this asks for {name}",
+            )
+    for writer in writers[:2]:
+        yield writer_suspect(writer, Evidence.CREATED)
+    yield from _could_write(modules, running, key, held)
+    for reader in running[:1]:
+        fact = f"the `{reader.name}` that reads {key_code(key)} is built here"
+        yield Suspect(reader.site.line(), Evidence.CREATED, fact)
+    for node in scene.nodes_in(conflict.operand)[-3:]:
+        yield from key_writers(node, Evidence.CARRIED)
 
 
-def writer_leads(crash: Crash, key: KeyPath) -> Iterator[Lead]:
-    for filename, node, path, use in _mentions(crash) if key else ():
-        if path[-1] == key[-1] and use == "write":
-            yield Lead(line_of(filename, node), POSSIBLE * 0.85)
+def _could_write(
+    modules: list[BuiltModule],
+    running: list[BuiltModule],
+    key: KeyPath,
+    held: dict[KeyPath, object],
+) -> Iterator[Suspect]:
+    """Modules of the kind that writes this key, and those that write one which nothing reads."""
+    for built in modules:
+        if is_a(built.module(), _WRITTEN_BY.get(key[-1], "")):
+            is_set = _writes(built, key)
+            name, verb = (
+                called_name(built.site.syntax) or built.name,
+                "would" if is_set else "does not",
+            )
+            fact = f"the `{name}` built here {verb} write {key_code(key)}"
+            yield Suspect(
+                built.site.line(), Evidence.CREATED if is_set else Evidence.KEY_WRITER, fact
+            )
+            return
+    if any(_writes(each, key) for each in modules if each not in running):
+        return
+    read = {path for each in modules for path in declared_keys(each.module(), "in_keys")}
+    for built in (each for each in reversed(modules) if is_a(each.module(), "TensorDictModule")):
+        written = declared_keys(built.module(), "out_keys")
+        if built not in running and any(path in held and path not in read for path in written):
+            yield writer_suspect(built, Evidence.KEY_READER)
 
 
-def declaration_leads(crash: Crash, weight: float) -> Iterator[Lead]:
-    for filename in _files(crash):
-        for node in ast.walk(tree_of(filename)):
-            name = getattr(node, "attr", None) or getattr(node, "id", "")
-            is_bound = isinstance(getattr(node, "ctx", None), ast.Store)
-            if is_bound and name.endswith(("_spec", "_space")):
-                is_named = name.rpartition("_")[0].removeprefix("full_") in crash.message
-                share = 1.0 if is_named or "observation" in name else 0.6
-                statement = enclosing(node, ast.stmt) or node
-                yield Lead(line_of(filename, statement), weight * share)
-                yield from fed_by(statement, filename, weight * share * 0.7)
+def _writes(built: BuiltModule, key: KeyPath) -> bool:
+    return any(key in (path, ("next", *path)) for path in declared_keys(built.module(), "out_keys"))
 
 
-def _likeness(path: KeyPath, key: KeyPath) -> float:
-    first, second = path[-1], key[-1]
-    if first != second and (first.startswith(second) or second.startswith(first)):
-        return 0.85 if min(len(first), len(second)) > 2 else 0.0
-    return SequenceMatcher(None, first, second).ratio()
+def _is_held(path: KeyPath, held: dict[KeyPath, object]) -> bool:
+    return any(each[-1] == path[-1] for each in held)
 
 
-def _spelling(path: KeyPath) -> str:
-    quoted = ", ".join(f'"{part}"' for part in path)
-    return f"`{quoted}`" if len(path) == 1 else f"`({quoted})`"
+def _is_alike(path: KeyPath, key: KeyPath) -> bool:
+    short, long = sorted((path[-1], key[-1]), key=len)
+    return (len(short) > 2 and short in long) or SequenceMatcher(None, short, long).ratio() > _ALIKE
 
 
-def _files(crash: Crash) -> list[str]:
-    """The user's files that took part in the run."""
-    stack = [step.tb_frame.f_code.co_filename for step in reversed(crash.user_steps)]
-    recorded = [site.filename for site in crash.graph.sites.values()]
-    return list(dict.fromkeys(stack + recorded))[:_MOST_FILES]
-
-
-def _mentions(crash: Crash) -> Iterator[tuple[str, ast.expr | ast.keyword, KeyPath, str]]:
-    for filename in _files(crash):
-        for node in ast.walk(tree_of(filename)):
+def _mentions(scene: Scene) -> Iterator[tuple[str, ast.expr | ast.keyword, KeyPath, str]]:
+    for filename in user_files(scene):
+        for node in _code_that_ran(scene, filename):
             if isinstance(node, ast.keyword) and node.arg and _callee(node) in _BUILDING:
                 yield filename, node, (node.arg,), "write"
             elif isinstance(node, ast.expr) and not _path_of(getattr(node, "parent", node)):
                 yield from (
                     (filename, node, path, _use_of(node)) for path in [_path_of(node)] if path
                 )
+
+
+def _code_that_ran(scene: Scene, filename: str) -> Iterator[ast.AST]:
+    """All of a file but the functions that were not seen to run, and that no such code calls."""
+    sites = scene.graph.sites.values() if scene.graph else ()
+    ran = {
+        each.code.co_name
+        for each in (*sites, *scene.user_frames)
+        if each.code.co_filename == filename
+    }
+    body = getattr(tree_of(filename), "body", [])
+    idle = [each for each in body if isinstance(each, ast.FunctionDef) and each.name not in ran]
+    pending = [each for each in body if each not in idle]
+    for statement in pending:
+        yield from ast.walk(statement)
+        called = calls_in(statement)
+        pending += [each for each in idle if each.name in called]
+        idle = [each for each in idle if each.name not in called]
 
 
 def _path_of(node: ast.AST) -> KeyPath:
@@ -114,7 +167,7 @@ def _callee(node: ast.AST) -> str:
 
 
 def _use_of(node: ast.expr) -> str:
-    """ "write", "drop", "keep" or "read"."""
+    """What the code does with a key that it spells out: "write", "drop", "keep" or "read"."""
     parent, callee = getattr(node, "parent", None), _callee(node)
     if isinstance(parent, ast.Subscript):
         return {ast.Store: "write", ast.Del: "drop"}.get(type(parent.ctx), "read")

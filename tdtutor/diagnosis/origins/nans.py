@@ -1,28 +1,17 @@
 """From a NaN or an infinity back to the call that made it."""
 
+import ast
 import math
-import re
-from collections.abc import Iterator
 
-from tdtutor.diagnosis.origins.crash import Crash
-from tdtutor.diagnosis.origins.leads import (
-    POSSIBLE,
-    PROVEN,
-    STRONG,
-    Lead,
-    along,
-    inputs_of,
-    lead_at,
-    where,
-)
-from tdtutor.records import Finding
+from tdtutor.adapters.syntax import called_name
+from tdtutor.diagnosis.origins.evidence import line_of_node, where, with_lines
+from tdtutor.records import Finding, SourceLine
 from tdtutor.trace.graph import ARRIVAL, INFINITE, NAN, Graph, TensorNode
 from tdtutor.trace.operations import CONVERSIONS, FACTORIES, MOVES, names
+from tdtutor.trace.source import assignments_behind, expression_at, line_of
 
-ABOUT_VALUES = r"\bnan\b|\binf\b|finite|constraint|within the support|between 0 and 1|probabilit"
-_CAN_MAKE_NAN = re.compile(r" / |\b(log|sqrt)\(|\bnan\b")
 _NORMALISING = names("softmax log_softmax logsumexp scaled_dot_product_attention")
-_SPREADS = names("std var std_mean var_mean")
+_DEVIATIONS = names("std var std_mean var_mean")
 _GUARD = (
     "Decide what that case should give, and guard the operation's input, such as the divisor. "
     "Replacing its result, with `where` or `nan_to_num`, leaves NaN in the gradient."
@@ -43,17 +32,19 @@ _WHY_AFTER_INFINITY = {
 }
 
 
-def birth_of(step: TensorNode) -> TensorNode:
-    """The step at which this one's NaN, or its infinity, first appeared."""
-    state = step.state
-    while worse := next((each for each in step.parents if each.state >= state), None):
-        step = worse
-    return step
+def birth_of(node: TensorNode) -> TensorNode:
+    """The node at which this one's NaN, or its infinity, first appeared."""
+    state = node.state
+    while worse := next((each for each in node.parents if each.state >= state), None):
+        node = worse
+    return node
 
 
 def is_intended(birth: TensorNode) -> bool:
     """True where the user wrote the value out, as for a mask or a placeholder."""
-    if any(type(part) is float and not math.isfinite(part) for part in birth.options):
+    given = birth.arguments.values()
+    parts = (part for each in given for part in (each if type(each) in (list, tuple) else [each]))
+    if any(type(part) is float and not math.isfinite(part) for part in parts):
         return True
     if birth.name == "log":
         return any(p.dtype == "bool" for parent in birth.parents for p in parent.parents)
@@ -61,55 +52,35 @@ def is_intended(birth: TensorNode) -> bool:
     return birth.name in FACTORIES | MOVES or (is_given and birth.state == INFINITE)
 
 
-def crash_finding(crash: Crash) -> Finding | None:
-    """For an error that a NaN or an infinity caused."""
-    is_guard = crash.site.text.startswith(("assert", "raise")) and not crash.library
-    is_refused = crash.call and any(step.state == NAN for step in crash.operands)
-    is_refused = is_refused and not crash.says("size|shape|dim|type|index|device")
-    if not (crash.says(ABOUT_VALUES) or is_guard or is_refused):
-        return None
-    bad = [step for step in (*crash.operands, *crash.nearby) if step.state]
-    if not bad:
-        return None
-    birth = birth_of(max(bad, key=lambda step: step.state))
-    if birth.state == INFINITE and is_intended(birth) and not crash.says(r"\binf\b"):
-        return None
-    if birth.name != ARRIVAL or not birth.is_parameter:
-        return finding_of(birth)
-    sequel = " It reached the parameters through an optimizer step, and showed later."
-    return training_finding(crash.graph, sequel) or finding_of(birth)
-
-
 def training_finding(graph: Graph, sequel: str = "") -> Finding | None:
     """For the first loss or gradient that was not finite."""
-    for step in graph.bad_gradients:
+    for node in graph.bad_gradients:
         if graph.bad_loss is None or birth_of(graph.bad_loss).name == ARRIVAL:
-            return gradient_finding(step, sequel)
+            return gradient_finding(node, sequel)
     return finding_of(birth_of(graph.bad_loss), sequel) if graph.bad_loss else None
 
 
-def gradient_finding(step: TensorNode, sequel: str = "") -> Finding:
-    name = step.name.removeprefix("linalg_")
-    cause = f"The gradient of `{name}` at {where(step.site.line())} is not finite"
-    cause += ", even where its result is masked afterwards." if step.state else ", though its "
-    cause += "" if step.state else "result is."
-    fix = "Keep its input away from the point where it has no slope, such as 0 for `sqrt`, `log` "
-    fix += "or a divisor. Mask or clamp the input: masking the result does not help."
+def gradient_finding(node: TensorNode, sequel: str = "") -> Finding:
+    name = node.name.removeprefix("linalg_")
+    cause = f"The gradient of `{name}` at {where(node.site.line())} is not finite"
+    cause += ", even where its result is masked afterwards." if node.state else ", though its "
+    cause += "" if node.state else "result is."
+    fix = "Keep its input away from the point where it has no derivative, such as 0 for `sqrt`, "
+    fix += "`log` or a divisor. Mask or clamp the input: masking the result does not help."
     finding = Finding(cause + sequel, fix, rule="nan/gradient")
-    return along(finding, [lead_at(step, PROVEN), *_inputs(step)])
+    return with_lines(finding, [line_of_node(node), *_inputs(node)])
 
 
 def finding_of(birth: TensorNode, sequel: str = "") -> Finding:
     kind = "NaN" if birth.state == NAN else "infinity"
     place = where(birth.site.line())
     infinite = next((birth_of(each) for each in birth.parents if each.state), None)
-    leads, fix = [lead_at(birth, STRONG), *_inputs(birth)], _GUARD
+    lines, fix = [line_of_node(birth), *_inputs(birth)], _GUARD
     if birth.name == ARRIVAL or birth.name in CONVERSIONS:
         what = "A parameter" if birth.is_parameter else f"Data of shape {list(birth.shape)}"
         cause = f"{what} already holds {kind}{_rows(birth)} when it reaches {place}."
         fix = "No recorded torch call made it. Look at where those values come from."
-        for lead in () if birth.is_parameter else inputs_of(birth.site, POSSIBLE * 1.2):
-            leads.append(lead.scaled(2.4) if _CAN_MAKE_NAN.search(lead.line.text) else lead)
+        lines = lines if birth.is_parameter else _from_python(birth) + lines
         if birth.is_parameter:
             fix = "Look at the updates before it: the learning rate, and the size of the gradients."
     else:
@@ -120,7 +91,8 @@ def finding_of(birth: TensorNode, sequel: str = "") -> Finding:
         is_masked_out = is_intended(infinite) and _normalises(birth)
         cause += f" The infinity comes from `{infinite.name}` at {where(infinite.site.line())}."
         is_first = is_masked_out or not is_intended(infinite)
-        leads += [lead_at(infinite, PROVEN if is_first else STRONG * 0.9), *_inputs(infinite)]
+        lines.insert(0 if is_first else 1, line_of_node(infinite))
+        lines[2:2] = _inputs(infinite)[:2]
         if is_masked_out:
             fix = "Find out why the mask allows nothing in that row. Leave at least one entry "
             fix += "open, or keep the row out of the calculation."
@@ -129,7 +101,7 @@ def finding_of(birth: TensorNode, sequel: str = "") -> Finding:
         else:
             fix = "Keep the infinity from arising. Replacing the NaN later would only hide it."
     entry = birth.rows[0] if birth.rows else None
-    return along(Finding(cause + sequel, fix, entry=entry, rule="nan/first"), leads)
+    return with_lines(Finding(cause + sequel, fix, entry=entry, rule="nan/first"), lines)
 
 
 def _normalises(birth: TensorNode) -> bool:
@@ -143,22 +115,46 @@ def _why(birth: TensorNode, infinite: TensorNode | None) -> str:
         return _WHY_AFTER_INFINITY.get(birth.name, "")
     if birth.parents and 0 in birth.parents[0].shape:
         return f"its input, of shape {list(birth.parents[0].shape)}, is empty"
-    if birth.name in _SPREADS and math.prod(birth.parents[0].shape) == math.prod(birth.shape):
+    if birth.name in _DEVIATIONS and math.prod(birth.parents[0].shape) == math.prod(birth.shape):
         return "it ran over one element"
     return _WHY.get((birth.name, birth.state), "")
 
 
-def _rows(step: TensorNode) -> str:
-    if not step.rows:
+def _rows(node: TensorNode) -> str:
+    if not node.rows:
         return ""
-    others = " and others" if len(step.rows) > 1 else ""
-    return f", in row {step.rows[0]}{others} of {list(step.shape)}"
+    others = " and others" if len(node.rows) > 1 else ""
+    return f", in row {node.rows[0]}{others} of {list(node.shape)}"
 
 
-def _inputs(step: TensorNode) -> Iterator[Lead]:
+def _inputs(node: TensorNode) -> list[SourceLine]:
     """The lines behind a call's operands. The last operand is the divisor or the mask."""
-    parents = step.parents[-1:] if step.name == "div" else step.parents
-    for at, parent in enumerate(reversed(parents)):
-        for earlier, distance in parent.ancestors():
-            if earlier.is_direct and distance < 4:
-                yield lead_at(earlier, POSSIBLE * 0.8**distance * 0.7**at)
+    parents = node.parents[-1:] if node.name == "div" else node.parents[::-1]
+    found = [pair for parent in parents for pair in parent.ancestors() if pair[0].is_direct]
+    return [
+        line_of_node(each) for each, lines in sorted(found, key=lambda pair: pair[1]) if lines < 4
+    ]
+
+
+def _from_python(node: TensorNode) -> list[SourceLine]:
+    """The line that took the data in, and those behind it. One that can make a NaN comes first."""
+    filename = node.site.filename
+    behind = [each.statement for each in assignments_behind(expression_at(node.site), filename)]
+    able = [
+        each
+        for each in behind
+        if not hasattr(each, "body") and any(map(_can_make_nan, ast.walk(each)))
+    ]
+    return [
+        *(line_of(filename, e) for e in able[:1]),
+        line_of_node(node),
+        *(line_of(filename, e) for e in behind),
+    ]
+
+
+def _can_make_nan(syntax: ast.AST) -> bool:
+    return (
+        isinstance(syntax, ast.Div)
+        or called_name(syntax) in ("log", "sqrt")
+        or getattr(syntax, "attr", "") == "nan"
+    )

@@ -20,7 +20,7 @@ _LOST = (EOFError, ConnectionError)
 
 
 @dataclass(frozen=True, slots=True)
-class Report:
+class WorkerFindings:
     """What a worker found out about its own error."""
 
     kind: str  # "loader", "env" or "collector"
@@ -31,12 +31,12 @@ class Report:
 
 def worker_findings(
     error: BaseException, graph: Graph | None, findings: list[Finding]
-) -> list[Finding] | None:
-    """The findings for a worker's error, or None if this is no such error."""
+) -> list[Finding]:
+    """For a worker's error, its own findings if it left any. For any other, those given."""
     kind, index, text = _worker_of(error)
     if not kind:
-        return None
-    reports: list[Report] = graph.workers.read() if graph and graph.workers else []
+        return findings
+    reports: list[WorkerFindings] = graph.workers.read() if graph and graph.workers else []
     for report in reports:
         is_same = not text or report.message in text
         if report.kind == kind and index in (None, report.index) and is_same:
@@ -51,15 +51,15 @@ def worker_findings(
 def _worker_of(error: BaseException) -> tuple[str, int | None, str]:
     """The kind of worker, its index, and the text of its traceback, as far as they are known."""
     for link in chain_of(error):
-        for step in list(traceback_entries(link))[::-1]:
-            code = step.tb_frame.f_code
-            module = str(step.tb_frame.f_globals.get("__name__"))
+        for entry in list(traceback_entries(link))[::-1]:
+            code = entry.tb_frame.f_code
+            module = str(entry.tb_frame.f_globals.get("__name__"))
             if code.co_qualname == "ExceptionWrapper.reraise":
-                text = str(step.tb_frame.f_locals.get("msg"))
+                text = str(entry.tb_frame.f_locals.get("msg"))
                 if found := _LOADER_WORKER.search(text):
                     return "loader", int(found[1]), text
             elif code.co_qualname == "AsyncVectorEnv._raise_if_errors":
-                given = step.tb_frame.f_locals
+                given = entry.tb_frame.f_locals
                 return "env", given.get("index"), given.get("trace", "")
             elif module.startswith(("torchrl.envs.batched_envs", "torchrl.collectors._multi")):
                 kind = "env" if module.startswith("torchrl.envs") else "collector"

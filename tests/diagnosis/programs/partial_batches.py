@@ -9,22 +9,21 @@ from torch.utils.data import DataLoader, TensorDataset, random_split
 from torchrl.data import LazyTensorStorage, ReplayBuffer, SamplerWithoutReplacement
 
 
-@expects("last-batch/short", "BATCH")
+@expects("last-batch/short", "range(n)", "4 rows")
 def last_batch_index():
-    BATCH = 8
+    def loss(log_prob, actions, n=8):
+        return log_prob[range(n), actions]
 
-    def loss(log_prob, actions):
-        return log_prob[range(BATCH), actions]
-
-    loss(torch.rand(4, 2), torch.zeros(4).long())
+    for log_prob in torch.rand(12, 2).split(8):
+        loss(log_prob, torch.zeros(len(log_prob)).long())
 
 
-@expects("last-batch/short", "batch_size")
-def last_batch_index1():
+@expects("operand/index", "range(batch_size)")
+def a_name_does_not_make_a_last_batch():
     def loss(log_prob, actions, batch_size):
         return log_prob[range(batch_size), actions]
 
-    loss(torch.rand(1, 2), torch.zeros(1).long(), 8)
+    loss(torch.rand(4, 2), torch.zeros(4).long(), 8)
 
 
 @expects("last-batch/short", "carry", "last batch")

@@ -13,7 +13,7 @@ def best_over_the_wrong_axis():
     payoff + 0.9 * best
 
 
-@expects("operand/layer-input", "lost batch axis", "[8, 36]")
+@expects("operand/layer-input", "lost batch dim", "[8, 36]")
 def one_image_with_no_batch_axis():
     net, image = (
         nn.Sequential(nn.Conv2d(3, 8, 3), nn.Flatten(), nn.Linear(288, 2)),
@@ -22,13 +22,13 @@ def one_image_with_no_batch_axis():
     net(image)
 
 
-@expects("operand/portion", "size of axis 2")
+@expects("operand/portion", "size of dim 2")
 def split_over_time():
     logits = torch.rand(2, 9, 7)
     logits.split([3, 4], dim=1)
 
 
-@expects("broadcast/unlike-shapes", "16 meets 12")
+@expects("broadcast/unlike-shapes", "16 vs 12")
 def a_size_that_is_only_named_like_a_batch():
     b = batch_size = 16
     torch.zeros(4, b) + torch.zeros(4, 12) * batch_size
@@ -50,19 +50,19 @@ def features_that_clash_as_the_batch_sizes_do():
             batch + half
 
 
-@expects("operand/refused-shapes", "`net(states)` was a temporary", "`actions` is int64 [8]")
+@expects("operand/refused-shapes", "`net(states)` was not kept", "`actions` is int64 [8]")
 def gather_on_a_temporary():
     net, states, actions = nn.Linear(4, 3), torch.rand(8, 4), torch.zeros(8, dtype=torch.int64)
     net(states).gather(1, actions)
 
 
-@expects("broadcast/unlike-shapes", "3 meets 2", "are gone")
+@expects("broadcast/unlike-shapes", "3 vs 2", "are gone")
 def sum_of_two_temporaries():
     first, second, states = nn.Linear(4, 3), nn.Linear(4, 2), torch.rand(8, 4)
     first(states) + second(states)
 
 
-@expects("broadcast/unlike-shapes", "5 meets 8", "is gone")
+@expects("broadcast/unlike-shapes", "5 vs 8", "is gone")
 def rows_picked_by_a_temporary_mask():
     values, targets = torch.rand(8), torch.rand(8)
     values[torch.arange(8) > 2] + targets
@@ -87,7 +87,7 @@ def one_row_for_several_envs():
         actions[env]
 
 
-@expects("operand/index", "indexed on 2 axes")
+@expects("operand/index", "indexed on 2 dims")
 def discrete_actions_with_no_action_axis():
     actions = torch.zeros(20)
     actions[:5, :]
@@ -117,7 +117,7 @@ def transposed_list_inside_a_loss():
     F.mse_loss(torch.rand(6, 3), targets)
 
 
-@expects("operand/missing-axis", "`std_mean` finds no axis 1", "squeeze()")
+@expects("operand/missing-axis", "`std_mean` finds no dim 1", "squeeze()")
 def advantages_of_one_robot():
     advantage = torch.rand(1, 5, 1).squeeze()
     torch.std_mean(advantage, dim=1, keepdim=True)

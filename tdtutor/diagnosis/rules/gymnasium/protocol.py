@@ -16,15 +16,17 @@ from tdtutor.adapters.objects import (
     package_of,
     type_name,
 )
-from tdtutor.adapters.syntax import assignments_to, called_name, receiver_of, words_in
+from tdtutor.adapters.syntax import assignments_to, called_name, calls_in, receiver_of
 from tdtutor.adapters.torchrl import wrapped_gym_results
+from tdtutor.diagnosis.explanations import Explanation
 from tdtutor.diagnosis.operations import keywords_of
 from tdtutor.diagnosis.registry import Priority, rule
-from tdtutor.diagnosis.reports import Report
 from tdtutor.diagnosis.scene import Scene
 from tdtutor.diagnosis.signatures import signature_of
 from tdtutor.diagnosis.wording import code
 from tdtutor.layout.walking import holds_arrays
+from tdtutor.records import SourceLine
+from tdtutor.trace.source import assignments_behind, line_of
 
 _RETURNS = {"step": 5, "reset": 2}
 _FIVE = "`obs, reward, terminated, truncated, info`"
@@ -54,7 +56,7 @@ def _env_calls(scene: Scene) -> Iterator[Call]:
 
 
 @rule("api/env-protocol", Priority.INTERFACE, at=_env_calls)
-def old_protocol(scene: Scene, call: Call) -> Report | None:
+def old_protocol(scene: Scene, call: Call) -> Explanation | None:
     """A loop, or an env of the user's own, with the `step` or `reset` of `gym`.
 
     Example:
@@ -65,7 +67,7 @@ def old_protocol(scene: Scene, call: Call) -> Report | None:
     env, method, wanted = call
     if is_a(env, "EnvBase") and wanted:
         cause = f"A torchrl env's {code(method)} returns one TensorDict, not gymnasium's tuple."
-        return Report(
+        return Explanation(
             cause, 'Check how the result is read: by keys, such as `td["next", "reward"]`.'
         )
     # Of the user's layers, the innermost is the likeliest to be old.
@@ -84,7 +86,9 @@ def old_protocol(scene: Scene, call: Call) -> Report | None:
             cause += "`done` into `terminated` and `truncated`."
             fix = f"Unpack {_FIVE}. Reset when either flag is set, but stop bootstrapping only on "
             fix += "`terminated`."
-        return Report(cause, fix, expected=f"{_RETURNS[method]} values", actual=f"{wanted} names")
+        return Explanation(
+            cause, fix, expected=f"{_RETURNS[method]} values", actual=f"{wanted} names"
+        )
     if wanted is None:
         signature = signature_of(attribute(env, method))
         passed = {"seed", "options"} & keywords_of(scene, scene.last).keys()
@@ -97,10 +101,10 @@ def old_protocol(scene: Scene, call: Call) -> Report | None:
     name = code(f"{type_name(own[-1])}.{method}")
     if method == "step":
         cause = f"{name} does not return the five values that gymnasium expects."
-        return Report(cause, f"Return {_FIVE}: `done` was split in two.", method)
+        return Explanation(cause, f"Return {_FIVE}: `done` was split in two.", method)
     cause = f"{name} has the old form: gymnasium passes it `seed` and `options`, and unpacks two "
     cause += "values."
-    return Report(
+    return Explanation(
         cause, "Define `reset(self, *, seed=None, options=None)`, and return `obs, info`.", method
     )
 
@@ -112,10 +116,20 @@ def _reset_pairs(scene: Scene) -> Iterator[tuple[Frame, ast.expr]]:
             if isinstance(node, ast.Name):
                 held = scene.read(frame, node)
                 is_pair = any(map(_is_reset_pair, [held, *(items_of(held, 200) or ())]))
-                if is_pair and "reset" in words_in(frame.ancestry[0]):
+                if is_pair and "reset" in calls_in(frame.ancestry[0]):
                     yield frame, node
             elif frame.call and node in frame.call.args and called_name(node) == "reset":
                 yield from [(frame, node)] * is_gym_env(scene.read(frame, receiver_of(node)))
+
+
+def _reset_calls(frame: Frame, pair: ast.expr) -> list[SourceLine]:
+    filename = frame.code.co_filename
+    behind = (each.statement for each in assignments_behind(pair, filename, depth=5))
+    return [
+        line_of(filename, each)
+        for each in behind
+        if called_name(getattr(each, "value", None)) == "reset"
+    ]
 
 
 def _is_reset_pair(value: Any) -> bool:
@@ -125,7 +139,7 @@ def _is_reset_pair(value: Any) -> bool:
 
 
 @rule("api/reset-pair", Priority.INTERFACE, at=_reset_pairs, also=("AttributeError",))
-def reset_pair(scene: Scene, site: tuple[Frame, ast.expr]) -> Report | None:
+def reset_pair(scene: Scene, site: tuple[Frame, ast.expr]) -> Explanation | None:
     """`obs = env.reset()`, with the pair then used as if it were the observation.
 
     Example:
@@ -143,4 +157,9 @@ def reset_pair(scene: Scene, site: tuple[Frame, ast.expr]) -> Report | None:
         return None
     cause = f"{code(node)} holds the pair `(obs, info)` that gymnasium's `reset` returns, and is "
     cause += "used as if it were the observation alone."
-    return Report(cause, "Unpack the pair: `obs, info = env.reset()`.", getattr(node, "id", None))
+    return Explanation(
+        cause,
+        "Unpack the pair: `obs, info = env.reset()`.",
+        getattr(node, "id", None),
+        lines=_reset_calls(frame, node),
+    )

@@ -17,10 +17,16 @@ from tdtutor.adapters.gymnasium import (
 )
 from tdtutor.adapters.objects import UNKNOWN, attribute, is_a, items_of, package_of, type_name
 from tdtutor.adapters.syntax import assignments_to, called_name, receiver_of, words_in
+from tdtutor.diagnosis.conflicts import (
+    DtypeConflict,
+    NumelConflict,
+    ShapeConflict,
+    TypeConflict,
+)
+from tdtutor.diagnosis.explanations import Explanation
 from tdtutor.diagnosis.naming import name_of
-from tdtutor.diagnosis.registry import Priority, later_report, rule
-from tdtutor.diagnosis.reports import Report
-from tdtutor.diagnosis.rules.torchrl.specs import Fault, fault_report, key_difference
+from tdtutor.diagnosis.registry import Priority, later_explanation, rule
+from tdtutor.diagnosis.rules.torchrl.specs import Fault, fault_explanation, key_difference
 from tdtutor.diagnosis.scene import Scene, last_frame
 from tdtutor.diagnosis.wording import code, count, key_code, mismatch_words
 from tdtutor.layout.describing import lineup_of
@@ -40,7 +46,7 @@ def _in(name: str, path: KeyPath) -> str:
     Priority.CONTRACT,
     at=lambda scene: (f for f in last_frame(scene) if sub_envs(f.owner)),
 )
-def unlike_sub_envs(scene: Scene, frame: Frame) -> Report | None:
+def unlike_sub_envs(scene: Scene, frame: Frame) -> Explanation | None:
     """Sub-envs that declare different spaces.
 
     Example:
@@ -52,14 +58,16 @@ def unlike_sub_envs(scene: Scene, frame: Frame) -> Report | None:
         lineup = replace(lineup_of(spaces), noun="sub-env")
         for odd in lineup.mismatches[:1]:
             cause = mismatch_words(_in(name, odd.path), odd, "sub-env")
-            return Report(cause, fix, odd.path or name, odd.entry, odd.expected, odd.actual, lineup)
+            return Explanation(
+                cause, fix, odd.path or name, odd.entry, odd.expected, odd.actual, lineup
+            )
         # Spaces of one layout still differ if they allow other values.
         for path, limit, verdict in _unlike_limits(spaces) if name in frame.guard else ():
             pairs = zip(verdict.actual, verdict.expected, strict=False)
             for actual, expected in ((f"{a:g}", f"{b:g}") for a, b in pairs if a != b):
                 cause = f"{_in(name, path)} has {code(limit)} {actual} in sub-env {verdict.entry}, "
                 cause += f"but {expected} in sub-env {verdict.reference}."
-                return Report(cause, fix, path or name, verdict.entry, expected, actual)
+                return Explanation(cause, fix, path or name, verdict.entry, expected, actual)
     return None
 
 
@@ -73,7 +81,7 @@ def _unlike_limits(spaces: list[Any]) -> Iterator[tuple[KeyPath, str, Verdict]]:
 
 
 @rule("spec/sub-env-output", Priority.CONTRACT, at=gatherings)
-def sub_env_output(scene: Scene, gathering: Gathering) -> Report | None:
+def sub_env_output(scene: Scene, gathering: Gathering) -> Explanation | None:
     """An observation, a reward or a number of actions that does not fit a vector env's arrays.
 
     Example:
@@ -91,26 +99,28 @@ def sub_env_output(scene: Scene, gathering: Gathering) -> Report | None:
             return key_difference(leaves_of(space), leaves_of(observation), entry=at)
         for fault in _faults(observation, space):
             if fault.misfit.aspect == "shape" or f"'{fault.misfit.actual}'" in scene.message:
-                return fault_report(fault, "" if fault.path else "the observation", at)
+                return fault_explanation(fault, "" if fault.path else "the observation", at)
     actions, wanted = gathering.actions, attribute(gathering.env, "num_envs")
     given = (shape_of(actions) or [len(items_of(actions) or ())])[0]
     if actions is not UNKNOWN and given != wanted and not children_of(actions):
         name = name_of(scene, actions, fallback="the argument")
         cause = f"{name.text} holds {count(given, 'action')}, but there are {wanted} sub-envs."
-        return Report(
+        return Explanation(
             cause,
             "Check what the policy returns: one action for each sub-env, in the shape of "
             "`action_space`.",
             name.key,
+            conflicts=[ShapeConflict(actions, shape_of(actions) or (), (wanted,), "leading")],
         )
     if gathering.scalar:
         cause = f"Sub-env {gathering.sub_env} returned a {code(gathering.scalar)} that is not a "
         cause += "single number."
-        return Report(
+        return Explanation(
             cause,
             "Find where `step` computes it, and why it has several values.",
             gathering.scalar,
             gathering.sub_env,
+            conflicts=[TypeConflict(None)],
         )
     return None
 
@@ -142,7 +152,7 @@ def _observations(scene: Scene) -> Iterator[tuple[str, Any, Any]]:
 
 
 @rule("spec/observation", Priority.DECLARATION, at=_observations)
-def observation_against_space(scene: Scene, site: tuple[str, Any, Any]) -> Report | None:
+def observation_against_space(scene: Scene, site: tuple[str, Any, Any]) -> Explanation | None:
     """An observation that breaks its space, and fails only in a network or buffer sized from it.
 
     Example:
@@ -152,24 +162,28 @@ def observation_against_space(scene: Scene, site: tuple[str, Any, Any]) -> Repor
     """
     name, observation, env = site
     faults = list(_faults(observation, space_of(env, "observation_space")))
-    inner = later_report(scene, Priority.DECLARATION) if faults else None
+    inner = later_explanation(scene, Priority.DECLARATION) if faults else None
     for fault in faults if inner else ():
         assert inner is not None
         shape, is_dtype = shape_of(fault.leaf) or (), fault.misfit.aspect == "dtype"
         is_used = scene.user and scene.user.node and name in words_in(scene.user.ancestry[-2:][0])
+        kinds = (DtypeConflict,) if is_dtype else (ShapeConflict, NumelConflict)
+        operands = [each.operand for each in inner.conflicts if type(each) in kinds]
         is_used = is_used or any(
             dtype_of(each) == fault.misfit.actual
             if is_dtype
             else (shape_of(each) or ())[-len(shape) :] == shape
-            for each in inner.suspects.values
+            for each in operands
         )
-        if is_used and inner.suspects.aspect in (
-            ["dtype"] if is_dtype else ["shape", "axes", "features"]
-        ):
-            report = fault_report(fault, _in(name, fault.path))
+        if is_used and operands:
+            explanation = fault_explanation(fault, _in(name, fault.path))
             details = [f"As a result, {inner.cause}"]
             return replace(
-                report, fix=_wrapper_fix(env) or report.fix, key=fault.path or name, details=details
+                explanation,
+                fix=_wrapper_fix(env) or explanation.fix,
+                key=fault.path or name,
+                details=details,
+                conflicts=[*explanation.conflicts, *inner.conflicts],
             )
     return None
 

@@ -9,14 +9,17 @@ from tdtutor.adapters.objects import is_a
 from tdtutor.adapters.syntax import assignments_to, called_name
 from tdtutor.adapters.tensordict import as_path
 from tdtutor.adapters.torchrl import is_refusing_autoreset
+from tdtutor.diagnosis.explanations import Explanation
 from tdtutor.diagnosis.naming import attributes_of
+from tdtutor.diagnosis.origins.python_values import user_files
 from tdtutor.diagnosis.registry import Priority, rule
-from tdtutor.diagnosis.reports import Report
 from tdtutor.diagnosis.rules.tensordict.keys import Read, entries_around, own_reads, uneven_key
 from tdtutor.diagnosis.scene import Scene, last_frame, user_frame
 from tdtutor.diagnosis.wording import code, key_code, keys_code, shape_words, source_of
 from tdtutor.layout.values import children_of, dtype_of, shape_of
+from tdtutor.records import SourceLine
 from tdtutor.render.plain import shape_text
+from tdtutor.trace.source import line_of, tree_of
 
 _FINAL_KEYS = ("final_observation", "final_info", "terminal_observation", "final_obs")
 _INFO_PLACES = {"step": (4, -1), "reset": (1, -1)}
@@ -24,7 +27,7 @@ _COMES_AND_GOES = " A vector env has a key only on steps when some sub-env repor
 
 
 @rule("vector-info/read", Priority.INTERFACE, at=user_frame, also=("AttributeError",))
-def info_read(scene: Scene, frame: Frame) -> Report | None:
+def info_read(scene: Scene, frame: Frame) -> Explanation | None:
     """A vector env's `info`, read for a key that it lacks on this step, or read as a list.
 
     Example:
@@ -48,7 +51,7 @@ def info_read(scene: Scene, frame: Frame) -> Report | None:
         if is_info and key not in children_of(info):
             cause = f'{code(node.value)} has no `"{key}"` on this step; it holds '
             cause += f"{keys_code((each,) for each in children_of(info))}."
-            return Report(cause + _COMES_AND_GOES, _masking_fix(key), key)
+            return Explanation(cause + _COMES_AND_GOES, _masking_fix(key), key)
     sources = [node.value] if type(scene.error_argument) is int else []
     if type(scene.read(frame, node.value)) is str:  # `for info in infos` walks the keys
         loops = [each.iter for each in frame.ancestry if isinstance(each, ast.For)]
@@ -64,7 +67,7 @@ def info_read(scene: Scene, frame: Frame) -> Report | None:
             cause += f"sub-env, so {code(node)} fails."
             fix = "Check how it is read: `info[key][i]`, or through "
             fix += "`gymnasium.wrappers.vector.DictInfoToList`."
-            return Report(cause, fix, source_of(source))
+            return Explanation(cause, fix, source_of(source))
     return None
 
 
@@ -107,6 +110,16 @@ def _vector_env(scene: Scene) -> Any:
     )
 
 
+def _builders(scene: Scene) -> list[SourceLine]:
+    """Code that asks for `"final_obs"` knows gymnasium 1, so the mode is what was left out."""
+    return [
+        line_of(filename, call)
+        for filename in user_files(scene)
+        for call in ast.walk(tree_of(filename))
+        if called_name(call) in ("SyncVectorEnv", "AsyncVectorEnv", "make_vec")
+    ][:1] + [scene.line]
+
+
 def _reads_and_refusals(scene: Scene) -> list[Read | Frame]:
     return [*own_reads(scene), *last_frame(scene)]
 
@@ -116,7 +129,7 @@ def _reads_and_refusals(scene: Scene) -> list[Read | Frame]:
     Priority.INTERFACE,
     at=_reads_and_refusals,
 )
-def autoreset(scene: Scene, site: Read | Frame) -> Report | None:
+def autoreset(scene: Scene, site: Read | Frame) -> Explanation | None:
     """Code that counts on a sub-env being reset in the very step that ends its episode.
 
     Example:
@@ -128,7 +141,7 @@ def autoreset(scene: Scene, site: Read | Frame) -> Report | None:
     if isinstance(site, Frame):
         cause = f"By gymnasium's default `autoreset_mode`, {later}, and torchrl cannot wrap that."
         fix = "Build it with `autoreset_mode=gym.vector.AutoresetMode.SAME_STEP`."
-        return Report(cause, fix, "autoreset_mode") if is_refusing_autoreset(scene) else None
+        return Explanation(cause, fix, "autoreset_mode") if is_refusing_autoreset(scene) else None
     (info, (key, *_)), env = site, _vector_env(scene)
     if key not in _FINAL_KEYS or (env is None and not _masked_keys(info)):
         return None
@@ -136,18 +149,21 @@ def autoreset(scene: Scene, site: Read | Frame) -> Report | None:
     if env is None or autoreset_mode(env) != "SAME_STEP":
         cause += f" By default since gymnasium 1.0, {later}, and that step is no transition."
         fix = "Check the env's `autoreset_mode`. By default, what comes with an episode's end is "
-        return Report(
-            cause, fix + 'final; `SAME_STEP` gives `"final_obs"` and `"final_info"`.', key
+        return Explanation(
+            cause,
+            fix + 'final; `SAME_STEP` gives `"final_obs"` and `"final_info"`.',
+            key,
+            lines=_builders(scene) if key == "final_obs" else (),
         )
     name = key if key == "final_info" else "final_obs"
     cause += f' In gymnasium 1 it is called `"{name}"`.' * (name != key)
-    return Report(
+    return Explanation(
         f"{cause} It is there only on steps when some episode ends.", _masking_fix(name), key
     )
 
 
 @rule("vector-info/uneven-value", Priority.CONTRACT, at=info_writes)
-def uneven_info(scene: Scene, write: InfoWrite) -> Report | None:
+def uneven_info(scene: Scene, write: InfoWrite) -> Explanation | None:
     """An `info` value whose shape differs between sub-envs.
 
     Example:
@@ -165,4 +181,4 @@ def uneven_info(scene: Scene, write: InfoWrite) -> Report | None:
     cause += f"earlier sub-env gave {expected}."
     fix = "Check whether its size is meant to vary. If so, report it as a list, which is kept as "
     fix += "an object."
-    return Report(cause, fix, path, write.sub_env, expected, actual)
+    return Explanation(cause, fix, path, write.sub_env, expected, actual)

@@ -9,9 +9,9 @@ from tdtutor.adapters.frames import Frame
 from tdtutor.adapters.objects import is_a
 from tdtutor.adapters.tensordict import key_in_hand, keywords_read_as_entries
 from tdtutor.adapters.torchrl import OBJECTIVES
+from tdtutor.diagnosis.explanations import Explanation
 from tdtutor.diagnosis.operations import keywords_of
 from tdtutor.diagnosis.registry import Priority, rule
-from tdtutor.diagnosis.reports import Report
 from tdtutor.diagnosis.rules.installed.names import RETIRED
 from tdtutor.diagnosis.rules.installed.renames import KEYWORDS, LOSS_GAMMA, MOVED_KEYWORDS
 from tdtutor.diagnosis.scene import Scene
@@ -33,7 +33,7 @@ def _calls(scene: Scene) -> Iterator[Call]:
 
 
 @rule("api/stray-keyword", Priority.INTERFACE, at=_calls, also=("DeprecationWarning",))
-def stray_keyword(scene: Scene, call: Call) -> Report | None:
+def stray_keyword(scene: Scene, call: Call) -> Explanation | None:
     """A keyword that the installed signature lacks, or keeps only to refuse.
 
     Example:
@@ -52,7 +52,7 @@ def stray_keyword(scene: Scene, call: Call) -> Report | None:
         for name, advice in zip(strays, moved, strict=True)
     ]
     cause = f"The installed {code(signature.name)} does not take {listing([*map(code, strays)])}."
-    return Report(cause, " ".join(dict.fromkeys(fixes)), strays[0])
+    return Explanation(cause, " ".join(dict.fromkeys(fixes)), strays[0])
 
 
 def _user_wrote(scene: Scene, name: str) -> bool:
@@ -126,7 +126,7 @@ def _nearest(name: str, accepted: list[str]) -> str:
     )
 
 
-def _keywords_as_entries(strays: dict[str, object], accepted: list[str]) -> Report:
+def _keywords_as_entries(strays: dict[str, object], accepted: list[str]) -> Explanation:
     name = next(iter(strays))
     cause = f"The installed `TensorDict` has no parameter {listing([*map(code, strays)])}, and "
     cause += "reads any unknown keyword as an entry."
@@ -138,7 +138,7 @@ def _keywords_as_entries(strays: dict[str, object], accepted: list[str]) -> Repo
             if holds_arrays(strays[name])
             else _nearest(name, accepted) or "Check what it was meant to set."
         )
-    return Report(cause, fix, name)
+    return Explanation(cause, fix, name)
 
 
 @rule(
@@ -146,7 +146,7 @@ def _keywords_as_entries(strays: dict[str, object], accepted: list[str]) -> Repo
     Priority.INTERFACE,
     at=lambda scene: (c for c in _calls(scene) if c[0].is_user),
 )
-def missing_argument(scene: Scene, call: Call) -> Report | None:
+def missing_argument(scene: Scene, call: Call) -> Explanation | None:
     """A parameter that has become required, or keyword-only.
 
     Example:
@@ -174,10 +174,10 @@ def missing_argument(scene: Scene, call: Call) -> Report | None:
         cause = f"The installed {called} takes {count(len(signature.positional), 'argument')} by "
         cause += f"position, and this call passes {passed}."
         rest = listing([code(f"{name}=") for name in signature.accepted if name not in given], 8)
-        return Report(
+        return Explanation(
             cause, f"Check which keyword each of the rest belongs to: {rest or 'it takes no more'}."
         )
     if absent := [name for name in signature.required if name not in given]:
         cause = f"The installed {called} requires {listing([*map(code, absent)])}."
-        return Report(cause, "Check its documentation for what to pass.", absent[0])
+        return Explanation(cause, "Check its documentation for what to pass.", absent[0])
     return None

@@ -26,9 +26,9 @@ from tdtutor.adapters.syntax import name_at
 from tdtutor.adapters.tensordict import declared_keys
 from tdtutor.adapters.torch import class_refused_by_load
 from tdtutor.adapters.torchrl import lacks_statistics
+from tdtutor.diagnosis.explanations import Explanation
 from tdtutor.diagnosis.naming import attributes_of
 from tdtutor.diagnosis.registry import Priority, rule
-from tdtutor.diagnosis.reports import Report
 from tdtutor.diagnosis.rules.installed.renames import AFFIXES, NAMES
 from tdtutor.diagnosis.scene import Scene, last_frame
 from tdtutor.diagnosis.wording import code, keys_code, listing, quoted
@@ -111,7 +111,7 @@ def _missing_attribute(owner: Any, name: str) -> Iterator[Missing]:
 
 
 @rule("api/missing-name", Priority.INTERFACE, at=_missing_names, also=_LOOKUP_ERRORS)
-def missing_name(scene: Scene, missing: Missing) -> Report | None:
+def missing_name(scene: Scene, missing: Missing) -> Explanation | None:
     """An import or an attribute that torchrl, tensordict or gymnasium removed, renamed or moved.
 
     Example:
@@ -119,7 +119,7 @@ def missing_name(scene: Scene, missing: Missing) -> Report | None:
     """
     if missing.names == ["gym"] and not missing.place:
         cause = "`gym` is not installed. It is no longer maintained, and `gymnasium` replaces it."
-        return Report(
+        return Explanation(
             cause,
             "Check whether the code can move to `gymnasium`, whose `reset` and `step` return "
             "more values.",
@@ -132,7 +132,7 @@ def missing_name(scene: Scene, missing: Missing) -> Report | None:
         if definer_of(type(inner), name) is not None or name in attributes_of(inner):
             cause = f"{code(name)} belongs to the inner {code(type_name(inner))}. Since gymnasium "
             cause += "1.0, wrappers do not pass attributes through."
-            return Report(
+            return Explanation(
                 cause,
                 f'Write `.get_wrapper_attr("{name}")`, or reach the bare env with `.unwrapped`.',
                 name,
@@ -156,7 +156,7 @@ def missing_name(scene: Scene, missing: Missing) -> Report | None:
 
 
 @rule("version/missing-name", Priority.INTERFACE, at=_missing_names, also=_LOOKUP_ERRORS)
-def missing_elsewhere(scene: Scene, missing: Missing) -> Report | None:
+def missing_elsewhere(scene: Scene, missing: Missing) -> Explanation | None:
     """A name that torch, numpy or transformers removed, and whose successor is documented.
 
     Example:
@@ -167,14 +167,14 @@ def missing_elsewhere(scene: Scene, missing: Missing) -> Report | None:
     return _gone(missing, f"Use {new} in its place.") if new else None
 
 
-def _gone(missing: Missing, fix: str) -> Report:
+def _gone(missing: Missing, fix: str) -> Explanation:
     name, *others = missing.names
     likewise = [
         f"Likewise, {code(each)} is now {new}."
         for each in others
         if (new := _replacement(missing.package, each))
     ]
-    return Report(
+    return Explanation(
         f"As installed, {code(missing.place)} has no {code(name)}.",
         fix,
         name,
@@ -221,7 +221,7 @@ def _file_defining(name: str, package: str) -> str | None:
 
 
 @rule("api/retired", Priority.CONTRACT, at=last_frame, also=("DeprecationWarning", "DeprecatedEnv"))
-def retired(scene: Scene, frame: Frame) -> Report | None:
+def retired(scene: Scene, frame: Frame) -> Explanation | None:
     """A class, a default or an env id that is kept only to say that it has gone.
 
     Example:
@@ -236,7 +236,7 @@ def retired(scene: Scene, frame: Frame) -> Report | None:
         fix = f"Use {new} in its place."
         if name.endswith("Wrapper") and "Module" in new:
             fix += " It follows the policy: `TensorDictSequential(policy, module)`."
-        return Report(
+        return Explanation(
             f"{code(name)} still exists in the installed {frame.package}, but has been retired.",
             fix,
             name,
@@ -248,7 +248,7 @@ def retired(scene: Scene, frame: Frame) -> Report | None:
         else "This has been retired"
     )
     cause = f"{subject}. The installed {frame.package} says: {quoted(scene.message)}."
-    return Report(
+    return Explanation(
         cause,
         "Check the release notes for what replaces it, which may not behave the same.",
         tested[0] if tested else None,
@@ -256,7 +256,7 @@ def retired(scene: Scene, frame: Frame) -> Report | None:
 
 
 @rule("version/setup", Priority.CONTRACT, at=last_frame, also=("UnpicklingError",))
-def missing_setup(scene: Scene, frame: Frame) -> Report | None:
+def missing_setup(scene: Scene, frame: Frame) -> Explanation | None:
     """A step of setting up that the installed library asks for, and older code leaves out.
 
     Example:
@@ -269,11 +269,11 @@ def missing_setup(scene: Scene, frame: Frame) -> Report | None:
         )
         fix = "Check that you trust the file. If so, allow the class with "
         fix += "`torch.serialization.add_safe_globals`."
-        return Report(cause, fix, "weights_only")
+        return Explanation(cause, fix, "weights_only")
     if lacks_statistics(scene):
         keys = declared_keys(frame.owner, "in_keys")
         cause = f"The `ObservationNorm` for {keys_code(keys)} has no `loc` and `scale` yet."
-        return Report(
+        return Explanation(
             cause,
             "Check that they are passed, or that `init_stats` runs once it is part of the env.",
             keys[0] if keys else None,

@@ -1,5 +1,6 @@
 """A TensorDict's batch size, against its leaves and against what is asked of it."""
 
+import ast
 from collections.abc import Iterator
 from itertools import takewhile
 from math import prod
@@ -17,12 +18,20 @@ from tdtutor.adapters.tensordict import (
     leaf_checks,
     writes,
 )
-from tdtutor.diagnosis.arithmetic import broadcast, clashing_sizes, index_conflict, indexed_shape
+from tdtutor.diagnosis.arithmetic import broadcast, index_conflict, indexed_shape
+from tdtutor.diagnosis.conflicts import (
+    BatchSizeConflict,
+    CallConflict,
+    Conflict,
+    ShapeConflict,
+    layout_conflict,
+    leaf_conflicts,
+)
+from tdtutor.diagnosis.explanations import Explanation
 from tdtutor.diagnosis.naming import key_holding, name_of, surroundings
+from tdtutor.diagnosis.origins.python_values import sets_batch_size
 from tdtutor.diagnosis.registry import Priority, rule
-from tdtutor.diagnosis.reports import Report
 from tdtutor.diagnosis.scene import Scene
-from tdtutor.diagnosis.suspects import Suspects
 from tdtutor.diagnosis.wording import code, key_code, keys_code
 from tdtutor.layout.describing import layout_of, lineup_of
 from tdtutor.layout.values import dtype_of, is_array, shape_of
@@ -33,8 +42,8 @@ _RESHAPES = ("view", "reshape", "unflatten", "expand", "permute", "split", "repe
 
 
 @rule("batch-size/leaf", Priority.CONTAINER, at=leaf_checks)
-def leaf_against_batch_size(scene: Scene, check: LeafCheck) -> Report | None:
-    """A leaf whose leading axes are not the batch size.
+def leaf_against_batch_size(scene: Scene, check: LeafCheck) -> Explanation | None:
+    """A leaf whose leading dims are not the batch size.
 
     Example:
         batch = TensorDict(reward=torch.zeros(8), batch_size=[8])
@@ -70,19 +79,29 @@ def leaf_against_batch_size(scene: Scene, check: LeafCheck) -> Report | None:
     fix += "to the slice or reduction that made it."
     if batch == (1,):
         fix = "Check whether this is one item, which has `batch_size=[]`, or a batch of one, "
-        fix += "whose every leaf needs that axis."
+        fix += "whose every leaf needs that dim."
     elif batch[0] in shape[1:] and set(batch) <= set(shape):
-        fix = "Check the order of its axes. `transpose` or `movedim` reorders them; a `reshape` "
+        fix = "Check the order of its dims. `transpose` or `movedim` reorders them; a `reshape` "
         fix += "would fit, and scramble the values."
-    clash = next((pair for pair in zip(shape, batch, strict=False) if pair[0] != pair[1]), ())
-    suspects = Suspects((leaf,), "shape", clash, is_ranked=True)
-    return Report(
-        cause, fix, path, None, shape_text(batch), shape_text(shape), None, details, suspects
+    # Where other leaves fit, this one is odd. Where none does, the `batch_size` is.
+    siblings = [
+        e
+        for e in (*leaves_of(check.source).values(), *leaves_of(check.holder).values())
+        if is_array(e)
+    ]
+    is_odd = any((shape_of(each) or ())[: len(batch)] == batch for each in siblings) or None
+    conflicts: list[Conflict] = [ShapeConflict(leaf, shape, batch, "leading", is_odd=is_odd)]
+    if not is_odd and scene.user and sets_batch_size(scene.user.node or ast.Pass()):
+        conflicts.append(CallConflict())
+    else:
+        conflicts.append(BatchSizeConflict(check.holder, is_odd=False if is_odd else None))
+    return Explanation(
+        cause, fix, path, None, shape_text(batch), shape_text(shape), None, details, conflicts
     )
 
 
 @rule("batch-size/write", Priority.CONTAINER, at=writes)
-def write(scene: Scene, write: Write) -> Report | None:
+def write(scene: Scene, write: Write) -> Explanation | None:
     """An indexed or in-place write that does not fit what is there.
 
     Example:
@@ -106,9 +125,21 @@ def write(scene: Scene, write: Write) -> Report | None:
         )
         cause += f"it is written to has batch_size {shape_text(room)}."
         details = [f"It holds {keys_code(leaves_of(write.source), 4)}."]
-        suspects = Suspects((write.source,), "batch_size", clashing_sizes(given, room))
-        return Report(
-            cause, fix, name.key, None, shape_text(room), shape_text(given), None, details, suspects
+        conflicts = [
+            *leaf_conflicts(write.source, room),
+            *leaf_conflicts(write.target, given)[: write.index is ...],
+            BatchSizeConflict(write.source),
+        ]
+        return Explanation(
+            cause,
+            fix,
+            name.key,
+            None,
+            shape_text(room),
+            shape_text(given),
+            None,
+            details,
+            conflicts,
         )
     for below, leaf in (
         (leaves_of(write.source) or {(): write.source}).items() if write.is_in_place else ()
@@ -129,8 +160,11 @@ def write(scene: Scene, write: Write) -> Report | None:
         cause += f"{target.text}."
         pair = [{path[-1]: there}, {path[-1]: leaf}]
         picture = lineup_of(pair, labels=["there", "written"]) if shape_of(there) == fits else None
-        suspects = Suspects((leaf, there), aspect, clashing_sizes(shape, fits))
-        return Report(cause, fix, path, None, was, now, picture, suspects=suspects)
+        conflicts = [
+            layout_conflict(leaf, aspect, fits),
+            layout_conflict(there, aspect, shape if write.index is ... else None),
+        ]
+        return Explanation(cause, fix, path, None, was, now, picture, conflicts=conflicts)
     return None
 
 
@@ -142,8 +176,8 @@ def _uses_of_batch_axes(scene: Scene) -> Iterator[BatchOperation]:
 
 
 @rule("batch-size/axes", Priority.CONTAINER, at=_uses_of_batch_axes)
-def batch_axes(scene: Scene, use: BatchOperation) -> Report | None:
-    """Indexing, reshaping or looping that needs batch axes other than those declared.
+def batch_axes(scene: Scene, use: BatchOperation) -> Explanation | None:
+    """Indexing, reshaping or looping that needs batch dims other than those declared.
 
     Example:
         table = TensorDict(age=torch.rand(10), answers=torch.rand(10, 6))
@@ -155,18 +189,29 @@ def batch_axes(scene: Scene, use: BatchOperation) -> Report | None:
         return None
     name, shared = name_of(scene, use.data, fallback="the TensorDict"), _shared_axes(use.data)
     cause = f"{name.text} has batch_size {shape_text(batch)}, but {asked}."
-    fix = "Check its `batch_size`: these operations see only the batch axes, not the leaves' own."
+    fix = "Check its `batch_size`: these operations see only the batch dims, not the leaves' own."
     mask = use.index[0] if type(use.index) is tuple and len(use.index) == 1 else use.index
     if dtype_of(mask) == "bool" and shape_of(mask) == (*batch, 1):
-        fix = "Drop the mask's last axis with `.squeeze(-1)`."
-    elif len(shared) > len(batch) and (not batch or "axis" in asked or "indexed" in asked):
+        fix = "Drop the mask's last dim with `.squeeze(-1)`."
+    elif len(shared) > len(batch) and (
+        not batch or "for dim" in asked or "a batch dim" in asked or "indexed" in asked
+    ):
         cause += f" Its leaves all start with {shape_text(shared)}, but that is not inferred."
-        fix = "Check which of those axes count rows, and declare them all as its `batch_size`."
+        fix = "Check which of those dims count rows, and declare them all as its `batch_size`."
     if use.method == "iter":
         fix += " A loop gives rows; for the names, loop over `.keys()`."
     picture = layout_of(use.data) if is_small(use.data) else None
-    suspects = Suspects((use.data,), "batch_size")
-    return Report(
+    conflicts: list[Conflict] = [BatchSizeConflict(use.data)]
+    if is_array(mask) and dtype_of(mask) == "bool":
+        conflicts = [ShapeConflict(mask, shape_of(mask) or (), batch), *conflicts]
+    elif is_tensordict(use.other):
+        theirs = shape_of(use.other) or ()
+        conflicts = [
+            *leaf_conflicts(use.other, batch),
+            *leaf_conflicts(use.data, theirs),
+            *conflicts,
+        ]
+    return Explanation(
         cause,
         fix,
         name.key,
@@ -175,7 +220,7 @@ def batch_axes(scene: Scene, use: BatchOperation) -> Report | None:
         shape_text(batch),
         picture,
         surroundings(scene, cause),
-        suspects,
+        conflicts,
     )
 
 
@@ -191,13 +236,13 @@ def _problem(use: BatchOperation, batch: Shape) -> str | None:
         found = None if as_path(use.index) else index_conflict(batch, use.index)
         return found.words.format("the index", "another") if found else None
     if use.method in ("iter", "len") and not batch:
-        return "a loop over it needs a batch axis"
+        return "a loop over it needs a batch dim"
     limit = len(batch) + (use.method == "unsqueeze")
     for axis in use.axes:
         if type(axis) is int and not -limit <= axis < limit:
-            return f"{method} is asked for axis {axis}, which is no batch axis"
+            return f"{method} is asked for dim {axis}, which is no batch dim"
     if use.method in _RESHAPES and use.sizes and not _can_reshape(use, use.sizes, batch):
-        return f"{method} is given {list(use.sizes)}, which does not fit those batch axes"
+        return f"{method} is given {list(use.sizes)}, which does not fit those batch dims"
     is_paired = use.method in ("masked_select", "masked_fill", "where", "gather") or is_tensordict(
         use.other
     )

@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterator
 from difflib import get_close_matches
+from itertools import islice
 from typing import Any
 
 from tdtutor.adapters import tensordict, torchrl
@@ -11,13 +12,15 @@ from tdtutor.adapters.objects import UNKNOWN, is_a, items_of, type_name
 from tdtutor.adapters.syntax import assignments_to, called_name, receiver_of
 from tdtutor.adapters.tensordict import Pairing, as_path, declared_keys, is_tensordict
 from tdtutor.adapters.torch import module_members
+from tdtutor.diagnosis.conflicts import (
+    KeyConflict,
+)
+from tdtutor.diagnosis.explanations import Explanation
 from tdtutor.diagnosis.naming import key_holding, name_of
 from tdtutor.diagnosis.reading import MOST_ITEMS
 from tdtutor.diagnosis.registry import Priority, rule
-from tdtutor.diagnosis.reports import Report
 from tdtutor.diagnosis.rules.installed.renames import KEY_SOURCES
 from tdtutor.diagnosis.scene import Scene
-from tdtutor.diagnosis.suspects import Suspects
 from tdtutor.diagnosis.wording import code, key_code, key_source, keys_code, mismatch_words
 from tdtutor.layout.describing import layout_of, lineup_of
 from tdtutor.layout.values import children_of, is_array, parts_of, shape_of
@@ -49,19 +52,26 @@ def entries_around(scene: Scene, failing: Any) -> Iterator[list[Any]]:
             yield entries
 
 
-def uneven_key(entries: list[Any], path: KeyPath, cause_end: str, fix: str) -> Report | None:
+def uneven_key(entries: list[Any], path: KeyPath, cause_end: str, fix: str) -> Explanation | None:
     lineup = lineup_of(entries)
     for mismatch in lineup.mismatches:
         if mismatch.aspect == "presence" and mismatch.path == path:
             cause = mismatch_words(key_code(path), mismatch) + cause_end
-            return Report(
-                cause, fix, path, mismatch.entry, mismatch.expected, mismatch.actual, lineup
+            return Explanation(
+                cause,
+                fix,
+                path,
+                mismatch.entry,
+                mismatch.expected,
+                mismatch.actual,
+                lineup,
+                conflicts=[KeyConflict(entries[mismatch.entry], path)],
             )
     return None
 
 
 @rule("sample/missing-key", Priority.DECLARATION, at=own_reads)
-def missing_from_some(scene: Scene, read: Read) -> Report | None:
+def missing_from_some(scene: Scene, read: Read) -> Explanation | None:
     """A key that the user's own loop reads from every entry, and that some entries lack.
 
     Example:
@@ -74,7 +84,7 @@ def missing_from_some(scene: Scene, read: Read) -> Report | None:
 
 
 @rule("key/unlike-sets", Priority.DECLARATION, at=tensordict.pairings)
-def unlike_key_sets(scene: Scene, pair: Pairing) -> Report | None:
+def unlike_key_sets(scene: Scene, pair: Pairing) -> Explanation | None:
     """Two TensorDicts that an operation pairs up key by key.
 
     Example:
@@ -100,7 +110,12 @@ def unlike_key_sets(scene: Scene, pair: Pairing) -> Report | None:
         + " A write in place adds no keys; `update` does." * pair.is_write
     )
     return (
-        Report(f"{names[1].text} has {keys_code(only)}, which {names[0].text} lacks.", fix, only[0])
+        Explanation(
+            f"{names[1].text} has {keys_code(only)}, which {names[0].text} lacks.",
+            fix,
+            only[0],
+            conflicts=[KeyConflict(pair.second if only[0] in ours else pair.first, only[0])],
+        )
         if only
         else None
     )
@@ -121,6 +136,13 @@ def _reads(scene: Scene) -> Iterator[Read]:
             yield from (
                 (call.data, key) for key in declared_keys(call.module, "in_keys") if key != ("_",)
             )
+    for call in islice(tensordict.module_calls(scene), 1):
+        # A module of the library's may name the key itself, or trip over the None that `get` gave.
+        is_none = "NoneType" in scene.message and not scene.last.is_user
+        is_none = is_none and not is_a(call.module, "LSTMModule", "GRUModule")
+        for key in declared_keys(call.module, "in_keys") if _is_keyed(call.data) else ():
+            if is_none or (is_key_error and key[-1] in scene.message.partition("TensorDict")[0]):
+                yield call.data, key
     # Outermost first: an outer frame has the whole path, where an inner one has its tail.
     for frame in scene.library if is_key_error else scene.library[-1:] * last.is_raising:
         if _is_keyed(frame.owner) and (is_key_error or tensordict.is_descending(frame)):
@@ -179,7 +201,7 @@ def _reads_with_get(scene: Scene, frame: Frame) -> Iterator[Read]:
 
 
 @rule("key/missing", Priority.CONTAINER, at=_reads, also=("AttributeError",))
-def missing_key(scene: Scene, read: Read) -> Report | None:
+def missing_key(scene: Scene, read: Read) -> Explanation | None:
     """A missing key: who reads it, what is there, and what would write it.
 
     Example:
@@ -203,7 +225,9 @@ def missing_key(scene: Scene, read: Read) -> Report | None:
     fix = " ".join([*hints[:2], fix] if reader or not hints else hints[:2])
     cause += f" It holds {keys_code(held, 8 if len(cause + fix) < 300 else 4)}."
     picture = layout_of(container) if is_small(container) else None
-    return Report(cause, fix, wanted, picture=picture, suspects=Suspects((container,), "presence"))
+    return Explanation(
+        cause, fix, wanted, picture=picture, conflicts=[KeyConflict(container, path)]
+    )
 
 
 def _telling_keys(held: list[KeyPath], wanted: KeyPath) -> list[KeyPath]:

@@ -10,9 +10,9 @@ from tdtutor.adapters.tensordict import (
     locked_changes,
     locking_call,
 )
+from tdtutor.diagnosis.explanations import Explanation
 from tdtutor.diagnosis.naming import attributes_of, name_of
 from tdtutor.diagnosis.registry import Priority, rule
-from tdtutor.diagnosis.reports import Report
 from tdtutor.diagnosis.scene import Scene
 from tdtutor.diagnosis.wording import code, key_code, keys_code
 from tdtutor.layout.walking import leaves_of, lookup, walk
@@ -20,7 +20,7 @@ from tdtutor.records import KeyPath
 
 
 @rule("lock/tensordict", Priority.CONTRACT, at=locked_changes)
-def locked_tensordict(scene: Scene, change: LockedChange) -> Report | None:
+def locked_tensordict(scene: Scene, change: LockedChange) -> Explanation | None:
     """A change to a TensorDict that is locked, shared, memory-mapped or consolidated.
 
     Example:
@@ -40,17 +40,19 @@ def locked_tensordict(scene: Scene, change: LockedChange) -> Report | None:
         cause = f"{part} belongs to {name.text}, which {locked}. A part cannot be unlocked alone."
         fix = f"Check whether {name.text} may change. If so, call `unlock_()` on it; if not, work "
         fix += "on a `clone()` of the part."
-        return Report(cause, fix, path or name.key)
+        return Explanation(cause, fix, path or name.key)
     keys = _keys(change)
     fix = (
         "Check whether others who hold it must see the change. If not, work on a `copy()`; if so, "
     )
     fix += "`set_` overwrites a value in place, and `unlock_()` allows new keys."
-    return Report(f"{name.text} {locked}, so {_refusal(keys)}.", fix, keys[0] if keys else name.key)
+    return Explanation(
+        f"{name.text} {locked}, so {_refusal(keys)}.", fix, keys[0] if keys else name.key
+    )
 
 
 @rule("spec/locked", Priority.CONTRACT, at=locked_changes)
-def locked_spec(scene: Scene, change: LockedChange) -> Report | None:
+def locked_spec(scene: Scene, change: LockedChange) -> Explanation | None:
     """A change to an env's spec, which is locked.
 
     Example:
@@ -65,7 +67,7 @@ def locked_spec(scene: Scene, change: LockedChange) -> Report | None:
         fix = f"Change and return {code(next(iter(scene.user.arguments)))}, the spec that this "
         fix += "method is given."
     cause = f"{name.text} is locked, as an env's specs are, so {_refusal(keys)}."
-    return Report(cause, fix, keys[0] if keys else name.key)
+    return Explanation(cause, fix, keys[0] if keys else name.key)
 
 
 def _refusal(keys: list[KeyPath]) -> str:

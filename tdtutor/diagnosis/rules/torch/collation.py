@@ -1,5 +1,6 @@
 """Entries that agree, yet cannot be batched; and errors that come back from a loader's worker."""
 
+import ast
 import re
 
 from tdtutor.adapters.objects import UNKNOWN, is_a, items_of
@@ -11,27 +12,34 @@ from tdtutor.adapters.torch import (
     loader_worker_failures,
     refused_by_collate,
 )
+from tdtutor.diagnosis.conflicts import (
+    BatchSizeConflict,
+    CallConflict,
+    ShapeConflict,
+    TypeConflict,
+    any_shape,
+)
+from tdtutor.diagnosis.explanations import Explanation
 from tdtutor.diagnosis.joins import COLLATES, CONCATENATES, CONVERTS, Join, disagreement, joins
 from tdtutor.diagnosis.naming import attributes_of, name_of
 from tdtutor.diagnosis.registry import Priority, rule
-from tdtutor.diagnosis.reports import Report
 from tdtutor.diagnosis.rules.torch.kinds import numpy_obstacle
 from tdtutor.diagnosis.scene import Scene
-from tdtutor.diagnosis.suspects import Suspects
 from tdtutor.diagnosis.wording import code, describe, field_words, keys_code, mismatch_words
 from tdtutor.layout.describing import lineup_of
 from tdtutor.layout.values import is_tensor, shape_of
 from tdtutor.layout.walking import holds_arrays, leaves_of, walk
 from tdtutor.records import KeyPath, Mismatch
 from tdtutor.trace.frames import is_user_code
+from tdtutor.trace.source import statement_at
 
 _DATA_LIBRARY = re.compile(r"[\\/](torch|tensordict|numpy|transformers)[\\/]")
-_DATA_CALL = re.compile(r"torch\.|np\.|stack|\.view\(|\.reshape\(")
+_ABOUT_DATA = re.compile(r"tensor|array|shape|\bsize|\bdim|dtype|sequence of length", re.IGNORECASE)
 _MOST_SAMPLES = 5_000
 
 
 @rule("last-batch/empty", Priority.ENTRIES, at=lambda scene: joins(scene)[:1])
-def empty_batch(scene: Scene, join: Join) -> Report | None:
+def empty_batch(scene: Scene, join: Join) -> Explanation | None:
     """A list with nothing in it to stack or collate.
 
     Example:
@@ -42,7 +50,12 @@ def empty_batch(scene: Scene, join: Join) -> Report | None:
         return None
     name = name_of(scene, join.held, join.node, "the list")
     fix = "Find why nothing is left. If a filter may empty a batch, filter before batching."
-    return Report(f"{name.text} is empty, so {code(join.name)} has nothing to join.", fix, name.key)
+    return Explanation(
+        f"{name.text} is empty, so {code(join.name)} has nothing to join.",
+        fix,
+        name.key,
+        conflicts=[TypeConflict(join.held, syntax=join.node)],
+    )
 
 
 @rule(
@@ -50,7 +63,7 @@ def empty_batch(scene: Scene, join: Join) -> Report | None:
     Priority.DECLARATION,
     at=lambda scene: (j for j in joins(scene)[:1] if j.name in COLLATES),
 )
-def uncollatable(scene: Scene, join: Join) -> Report | None:
+def uncollatable(scene: Scene, join: Join) -> Explanation | None:
     """A field of a type that the default collate function cannot batch.
 
     Example:
@@ -64,17 +77,18 @@ def uncollatable(scene: Scene, join: Join) -> Report | None:
         cause += "collate function cannot batch."
         fix = "Check what the dataset should return there: tensors, arrays, numbers and strings "
         fix += "are batched, and anything else needs a `collate_fn`."
-        return Report(cause, fix, path)
+        return Explanation(cause, fix, path, conflicts=[TypeConflict(refused)])
     for at, (sample, array) in enumerate(
         zip(join.entries, arrays_being_collated(scene), strict=False)
     ):
         if obstacle := numpy_obstacle(array):
             path = _path_to(sample, array)
-            return Report(
+            return Explanation(
                 f"In entry {at}, {field_words(path) or 'the sample'} {obstacle[0]}",
                 obstacle[1],
                 path,
                 at,
+                conflicts=[TypeConflict(array)],
             )
     return None
 
@@ -84,8 +98,8 @@ def _path_to(sample: object, value: object) -> KeyPath:
 
 
 @rule("batch-size/unjoinable", Priority.CONTAINER, at=joins)
-def unjoinable(scene: Scene, join: Join) -> Report | None:
-    """Entries of a type, or with too few axes, for the function that joins them.
+def unjoinable(scene: Scene, join: Join) -> Explanation | None:
+    """Entries of a type, or with too few dims, for the function that joins them.
 
     Example:
         losses = [torch.rand(()) for _ in range(3)]
@@ -97,12 +111,14 @@ def unjoinable(scene: Scene, join: Join) -> Report | None:
     is_torch = scene.last.is_user and join.package == "torch"
     is_tensor_like = is_tensor(first) or is_tensordict(first)
     if join.name in CONCATENATES and shape_of(first) == ():
-        axes = "batch axes" if is_tensordict(first) else "axes"
+        axes = "batch dims" if is_tensordict(first) else "dims"
         cause = f"The entries of {name.text} have no {axes}, so there is none to join along."
-        fix = "Check whether each is one row, which `torch.stack` joins, or has lost its axis."
+        fix = "Check whether each is one row, which `torch.stack` joins, or has lost its dim."
         if is_tensordict(first):
             fix = "Check the `batch_size` that each is built with. Single rows need `torch.stack`."
-            return Report(cause, fix, name.key, suspects=Suspects((first,), "batch_size"))
+            return Explanation(cause, fix, name.key, conflicts=[BatchSizeConflict(first)])
+        own = ShapeConflict(first, (), any_shape(1))
+        return Explanation(cause, fix, name.key, conflicts=[own, CallConflict()])
     elif (
         join.name in CONVERTS
         and is_torch
@@ -121,11 +137,11 @@ def unjoinable(scene: Scene, join: Join) -> Report | None:
         fix = "Find where the entries are made, and make tensors or TensorDicts there."
     else:
         return None
-    return Report(cause, fix, name.key, suspects=Suspects((first,), "kind", is_ranked=True))
+    return Explanation(cause, fix, name.key, conflicts=[TypeConflict(first, syntax=join.node)])
 
 
 @rule("sample/worker-collation", Priority.WORKER, at=loader_worker_failures)
-def worker_collation(scene: Scene, failure: WorkerFailure) -> Report | None:
+def worker_collation(scene: Scene, failure: WorkerFailure) -> Explanation | None:
     """A `DataLoader` worker could not batch its samples. A plain list of them is compared here.
 
     Example:
@@ -155,11 +171,11 @@ def worker_collation(scene: Scene, failure: WorkerFailure) -> Report | None:
     if mismatch.aspect == "dtype":
         fix += " A worker batches in the first sample's dtype, so `num_workers=0` only hides this."
     entry = mismatch.entry if failure.rows else None
-    return Report(cause, fix, mismatch.path, entry, mismatch.expected, mismatch.actual, lineup)
+    return Explanation(cause, fix, mismatch.path, entry, mismatch.expected, mismatch.actual, lineup)
 
 
 @rule("worker/loader", Priority.WORKER, at=loader_worker_failures)
-def worker_loading(scene: Scene, failure: WorkerFailure) -> Report | None:
+def worker_loading(scene: Scene, failure: WorkerFailure) -> Explanation | None:
     """A tensor operation failed in a `DataLoader` worker, while it loaded a sample.
 
     Example:
@@ -174,35 +190,41 @@ def worker_loading(scene: Scene, failure: WorkerFailure) -> Report | None:
 
 
 def _is_about_data(failure: WorkerFailure) -> bool:
-    file, _, source = failure.steps[-1]
+    file = failure.entries[-1].file
     if is_user_code(file):
-        return not source.startswith(("raise ", "assert ")) and bool(_DATA_CALL.search(source))
+        statement = statement_at(file, failure.entries[-1].number)
+        return not isinstance(statement, ast.Raise | ast.Assert) and bool(
+            _ABOUT_DATA.search(failure.message)
+        )
     return bool(_DATA_LIBRARY.search(file))
 
 
 def _is_fatal(mismatch: Mismatch, failure: WorkerFailure) -> bool:
     """A `collate_fn` of the user's may even out any field, so it must be seen to fail on this."""
-    file, _, source = failure.steps[-1]
+    file, number, function, _ = failure.entries[-1]
     if not is_default_collate(file):
-        names = set(re.findall(r"""["'](\w+)["']""", source))
+        parts = ast.walk(statement_at(file, number) or ast.Pass())
+        names = {e.value for e in parts if isinstance(e, ast.Constant) and type(e.value) is str}
         return mismatch.aspect != "dtype" and (not names or not names.isdisjoint(mismatch.path))
     # A worker stacks into a buffer of the first sample's dtype, where one process would promote.
     first = mismatch.actual if mismatch.entry == 0 else mismatch.expected
-    return mismatch.aspect != "dtype" or ("float" not in first and "out=" in source)
+    return mismatch.aspect != "dtype" or ("float" not in first and function == "collate_tensor_fn")
 
 
-def _lost_in_worker(failure: WorkerFailure, doing: str) -> Report:
-    own = [source or function for file, function, source in failure.steps if is_user_code(file)]
+def _lost_in_worker(failure: WorkerFailure, doing: str) -> Explanation:
+    own = [
+        source or function for file, _, function, source in failure.entries if is_user_code(file)
+    ]
     cause = f"A `DataLoader` worker failed{f' at {code(own[-1])}' if own else ''} while {doing}"
     cause += (
         f", in the batch that starts at `dataset[{failure.rows.start}]`." if failure.rows else "."
     )
     cause += " Its variables stayed in that process."
-    leads = []
+    details = []
     for name, held in attributes_of(failure.dataset).items() if failure.is_collating else ():
         rows = items_of(held, _MOST_SAMPLES) or []
         for mismatch in lineup_of(rows).mismatches[:1] if holds_arrays(rows) else ():
             words = mismatch_words(field_words(mismatch.path) or "the data", mismatch, "row")
-            leads.append(f"A lead: in the dataset's {code(name)}, {words}")
+            details.append(f"In the dataset's {code(name)}, {words}")
     fix = "Find the sample by running once under `watch()`, or with `num_workers=0`."
-    return Report(cause, fix, details=leads)
+    return Explanation(cause, fix, details=details)

@@ -12,19 +12,29 @@ from itertools import islice
 from math import prod
 from typing import Any
 
-from tdtutor.adapters.objects import is_a, items_of
+from tdtutor.adapters.objects import UNKNOWN, Shape, is_a, items_of
 from tdtutor.adapters.tensordict import key_in_hand
 from tdtutor.adapters.torch import is_loading, rows_being_fetched
 from tdtutor.adapters.torchrl import COLLECTORS
+from tdtutor.diagnosis.conflicts import (
+    BatchSizeConflict,
+    CallConflict,
+    Conflict,
+    DtypeConflict,
+    KeyConflict,
+    Pattern,
+    ShapeConflict,
+    TypeConflict,
+    leaf_conflicts,
+)
+from tdtutor.diagnosis.explanations import Explanation
 from tdtutor.diagnosis.joins import COLLATES, PADS, Disagreement, Join, disagreement, joins
 from tdtutor.diagnosis.naming import attributes_of, key_holding, name_of, place_of, surroundings
 from tdtutor.diagnosis.reading import MOST_ITEMS
 from tdtutor.diagnosis.registry import Priority, rule
-from tdtutor.diagnosis.reports import Report
 from tdtutor.diagnosis.scene import Scene
-from tdtutor.diagnosis.suspects import Suspects
 from tdtutor.diagnosis.wording import code, describe, field_words, keys_code, mismatch_words
-from tdtutor.layout.values import children_of, is_array
+from tdtutor.layout.values import children_of, is_array, shape_of
 from tdtutor.layout.walking import leaves_of, lookup
 from tdtutor.records import KeyPath, Mismatch
 
@@ -36,7 +46,7 @@ def _any_join(scene: Scene) -> list[Join]:
 
 
 @rule("rollout/unlike-steps", Priority.ENTRIES, at=_any_join, also=("AttributeError",))
-def unlike_steps(scene: Scene, _: Join) -> Report | None:
+def unlike_steps(scene: Scene, _: Join) -> Explanation | None:
     """Steps that differ at some key, in an env, a collector or a plain stack of TensorDicts.
 
     Example:
@@ -44,22 +54,22 @@ def unlike_steps(scene: Scene, _: Join) -> Report | None:
         torch.stack(steps)
     """
     advice = "Compare what reset, step and an episode's end return; `check_env` finds the step."
-    return _report(scene, "steps", advice if _is_in_env(scene) else "")
+    return _explanation(scene, "steps", advice if _is_in_env(scene) else "")
 
 
 @rule("sample/unlike-samples", Priority.ENTRIES, at=_any_join, also=("AttributeError",))
-def unlike_samples(scene: Scene, _: Join) -> Report | None:
+def unlike_samples(scene: Scene, _: Join) -> Explanation | None:
     """Samples of one batch that differ in keys, type, shape or device.
 
     Example:
         samples = [{"mask": torch.zeros(shape)} for shape in ([8, 8], [3, 8, 8], [8, 8])]
         next(iter(DataLoader(samples, batch_size=3)))
     """
-    return _report(scene, "samples")
+    return _explanation(scene, "samples")
 
 
 @rule("ragged/unlike-lengths", Priority.ENTRIES, at=_any_join, also=("AttributeError",))
-def unlike_lengths(scene: Scene, _: Join) -> Report | None:
+def unlike_lengths(scene: Scene, _: Join) -> Explanation | None:
     """Rows whose lengths vary, where one dense tensor is asked for.
 
     Example:
@@ -72,34 +82,34 @@ def unlike_lengths(scene: Scene, _: Join) -> Report | None:
         advice = "If it is, read it with `get(key, as_list=True)`, `as_nested_tensor=True`, or "
         advice += "`as_padded_tensor=True` and a mask."
     elif found and found.join.name in PADS:
-        advice = "Only one axis is padded: the first, or the one that tensordict's `pad_dim` names."
+        advice = "Only one dim is padded: the first, or the one that tensordict's `pad_dim` names."
     elif _is_tokenizing(scene):
         advice = "If it is, it needs `padding=True` or, for labels, a collator that pads them, "
         advice += "such "
         advice += "as `DataCollatorForSeq2Seq`."
-    return _report(scene, "lengths", advice)
+    return _explanation(scene, "lengths", advice)
 
 
 @rule("last-batch/short-entry", Priority.ENTRIES, at=_any_join)
-def short_entry(scene: Scene, _: Join) -> Report | None:
-    """The results of several batches, of which only the last is shorter or has lost its axis.
+def short_entry(scene: Scene, _: Join) -> Explanation | None:
+    """The results of several batches, of which only the last is shorter or has lost its dim.
 
     Example:
         losses = [batch * 2 for batch in DataLoader(torch.rand(10), batch_size=4)]
         torch.stack(losses)
     """
-    return _report(scene, "last")
+    return _explanation(scene, "last")
 
 
 @rule("batch-size/unlike-entries", Priority.ENTRIES, at=_any_join, also=("AttributeError",))
-def unlike_entries(scene: Scene, _: Join) -> Report | None:
-    """Tensors whose axes do not line up, or TensorDicts of different batch sizes.
+def unlike_entries(scene: Scene, _: Join) -> Explanation | None:
+    """Tensors whose dims do not line up, or TensorDicts of different batch sizes.
 
     Example:
         positions, energy = torch.rand(8, 3), torch.rand(8)
         torch.cat([positions, energy], dim=-1)
     """
-    return _report(scene, "plain")
+    return _explanation(scene, "plain")
 
 
 def _is_in_env(scene: Scene) -> bool:
@@ -138,7 +148,7 @@ def _setting(scene: Scene, join: Join, mismatch: Mismatch) -> str:
     return "steps" if mismatch.path and mismatch.aspect != "batch_size" else "plain"
 
 
-def _report(scene: Scene, setting: str, advice: str = "") -> Report | None:
+def _explanation(scene: Scene, setting: str, advice: str = "") -> Explanation | None:
     found = disagreement(scene)
     if found is None or _setting(scene, found.join, found.mismatches[0]) != setting:
         return None
@@ -152,7 +162,7 @@ def _report(scene: Scene, setting: str, advice: str = "") -> Report | None:
 
 def _one(
     scene: Scene, found: Disagreement, mismatch: Mismatch, setting: str, advice: str
-) -> Report:
+) -> Explanation:
     join, noun = found.join, "member" if found.join.name == "lazy" else "entry"
     odd, usual = join.entries[mismatch.entry], join.entries[mismatch.reference]
     path = join.path + mismatch.path or _source_key(scene, join, odd)
@@ -187,8 +197,7 @@ def _one(
     else:
         whole = listed.text if listed.text and not join.path else subject or "the data"
         cause, key = mismatch_words(whole, mismatch, noun), path or listed.key
-    leaves = () if join.shapes_only else found.leaves(mismatch)
-    return Report(
+    return Explanation(
         cause,
         " ".join(
             filter(None, [_what_to_check(join, mismatch, setting, place, bool(advice)), advice])
@@ -201,16 +210,54 @@ def _one(
             *_details(scene, join, mismatch),
             *([] if mismatch.path else surroundings(scene, cause)),
         ],
-        suspects=Suspects(leaves, mismatch.aspect, _clash(mismatch), mismatch.has_majority),
+        conflicts=_conflicts(found, mismatch, setting),
     )
 
 
-def _clash(mismatch: Mismatch) -> tuple[int, ...]:
-    odd, usual = _sizes(mismatch.actual), _sizes(mismatch.expected)
-    is_length = mismatch.aspect in ("shape", "batch_size") and len(odd) == len(usual)
-    return next(
-        (pair for pair in zip(odd, usual, strict=False) if is_length and pair[0] != pair[1]), ()
-    )
+def _conflicts(found: Disagreement, mismatch: Mismatch, setting: str) -> list[Conflict]:
+    """The odd entry first. Without a majority, either may be the wrong one."""
+    join, (odd, usual) = found.join, found.leaves(mismatch)
+    if mismatch.aspect == "presence":
+        lacking = mismatch.entry if mismatch.actual == "missing" else mismatch.reference
+        return [KeyConflict(join.entries[lacking], mismatch.path)]
+    # Entries that the call lists one by one play different parts, so they do not vote.
+    has_vote = mismatch.has_majority and not isinstance(join.node, ast.List | ast.Tuple)
+    sides: list[Conflict] = []
+    for value, other, is_odd in ((odd, usual, True), (usual, odd, False)):
+        vote = is_odd if has_vote else None
+        if mismatch.aspect == "dtype":
+            sides.append(DtypeConflict(value, is_odd=vote))
+        elif mismatch.aspect == "batch_size":
+            sides.append(BatchSizeConflict(value, is_odd=vote))
+            sides += leaf_conflicts(value, _free(shape_of(other), join), vote)
+        elif mismatch.aspect == "shape":
+            held = UNKNOWN if join.shapes_only else value
+            sides.append(
+                ShapeConflict(
+                    held, shape_of(value) or (), _free(shape_of(other), join), is_odd=vote
+                )
+            )
+        else:
+            sides.append(TypeConflict(value, is_odd=vote))
+    if setting == "lengths" and len(found.lineup.columns) > 2:
+        return [CallConflict()]  # The lengths vary by nature, so no entry is the wrong one.
+    shapes = [shape_of(each) or () for each in join.entries]
+    unlike = [d for d, pair in enumerate(zip(*shapes[:2], strict=False)) if len(set(pair)) > 1]
+    if (
+        join.name == "cat"
+        and len(shapes) == 2
+        and len(shapes[0]) == len(shapes[1])
+        and len(unlike) == 1
+    ):
+        sides.append(CallConflict())  # It would work along that dim.
+    return sides
+
+
+def _free(shape: Shape | None, join: Join) -> Pattern:
+    """The shape with any size along the dim on which entries may differ."""
+    sizes = shape or ()
+    free = None if join.free_axis is None or not sizes else join.free_axis % len(sizes)
+    return tuple(None if dim == free else size for dim, size in enumerate(sizes))
 
 
 def _what_to_check(join: Join, mismatch: Mismatch, setting: str, place: str, is_brief: bool) -> str:
@@ -221,7 +268,7 @@ def _what_to_check(join: Join, mismatch: Mismatch, setting: str, place: str, is_
         )
     if setting == "last" and len(odd) < len(usual):
         return (
-            "Check for a bare `squeeze()`, which removes the batch axis of a last batch of one row."
+            "Check for a bare `squeeze()`, which removes the batch dim of a last batch of one row."
         )
     if setting == "last":
         return (
@@ -238,9 +285,9 @@ def _what_to_check(join: Join, mismatch: Mismatch, setting: str, place: str, is_
     if len(odd) != len(usual) and join.free_axis is None and prod(odd) != prod(usual):
         return f"{check} The number of values differs too, so no reshape will do."
     if len(odd) != len(usual):
-        return f"{check} An axis was added or lost, which padding cannot mend."
+        return f"{check} A dim was added or lost, which padding cannot fix."
     if sorted(odd) == sorted(usual):
-        return f"{check} The axes look swapped; a `reshape` would fit, and scramble the values."
+        return f"{check} The dims look swapped; a `reshape` would fit, and scramble the values."
     if join.free_axis is not None:
         return f"{check} Padding or cutting one to fit would hide the fault."
     return check if is_brief else f"{check} Pad, with a mask, only if its size is meant to vary."
@@ -252,7 +299,7 @@ def _details(scene: Scene, join: Join, mismatch: Mismatch) -> Iterator[str]:
     if len(rows) == len(join.entries) and type(rows[mismatch.entry]) is int:
         yield f"That is `dataset[{rows[mismatch.entry]}]`."
     if join.free_axis is not None and mismatch.aspect in ("shape", "batch_size"):
-        yield f"{code(join.name)} lets only axis {join.free_axis} differ."
+        yield f"{code(join.name)} lets only dim {join.free_axis} differ."
     if "*" in mismatch.actual:
         yield "The `*` marks rows of different lengths within that entry."
     if mismatch.has_majority and mismatch.reference > max(mismatch.entry, 1):

@@ -9,6 +9,13 @@ from tdtutor.adapters.objects import UNKNOWN, is_a, type_name
 from tdtutor.adapters.tensordict import is_tensordict
 from tdtutor.adapters.torch import is_nested, module_members
 from tdtutor.adapters.torchrl import COLLECTORS
+from tdtutor.diagnosis.conflicts import (
+    CallConflict,
+    Conflict,
+    DtypeConflict,
+    TypeConflict,
+)
+from tdtutor.diagnosis.explanations import Explanation
 from tdtutor.diagnosis.operations import (
     READ,
     WRITE,
@@ -18,8 +25,11 @@ from tdtutor.diagnosis.operations import (
     operations_named,
 )
 from tdtutor.diagnosis.registry import Priority, rule
-from tdtutor.diagnosis.reports import Report
-from tdtutor.diagnosis.rules.torch.conflicts import conflict, gone_words, named
+from tdtutor.diagnosis.rules.torch.operands import (
+    explained,
+    gone_words,
+    named,
+)
 from tdtutor.diagnosis.scene import Scene
 from tdtutor.diagnosis.wording import code, describe, keys_code, listing, quoted
 from tdtutor.layout.values import children_of, device_of, dtype_of, is_array, is_tensor
@@ -59,7 +69,7 @@ def on_arrays(scene: Scene) -> Iterator[Operation]:
 
 
 @rule("operand/device", Priority.KIND, at=on_arrays)
-def unlike_devices(scene: Scene, operation: Operation) -> Report | None:
+def unlike_devices(scene: Scene, operation: Operation) -> Explanation | None:
     """Tensors on different devices, or one that numpy cannot reach.
 
     Example:
@@ -75,13 +85,8 @@ def unlike_devices(scene: Scene, operation: Operation) -> Report | None:
         cause = (
             f"{named(scene, tensors[0])} is on device {min(devices)}, where numpy cannot read it."
         )
-        return conflict(
-            scene,
-            cause,
-            "Check that it is meant to leave that device; `.cpu()` copies it.",
-            tensors,
-            aspect="device",
-        )
+        fix = "Check that it is meant to leave that device; `.cpu()` copies it."
+        return replace(explained(scene, cause, fix, tensors, [CallConflict()]), actual=min(devices))
     if len(devices) < 2:
         return None
     pair = [
@@ -91,11 +96,15 @@ def unlike_devices(scene: Scene, operation: Operation) -> Report | None:
     here, there = (f"{named(scene, each)} is on device {device_of(each.value)}" for each in pair)
     fix = "Find where the stray one is made, and give it the other's device there. A module's own "
     fix += "tensors follow `.to(device)` only as parameters or with `register_buffer`."
-    return conflict(scene, f"{here}, but {there}.", fix, pair, aspect="device")
+    # The one on the CPU is the one that was left behind.
+    sides = [TypeConflict(each.value) for each in pair if device_of(each.value) == "cpu"]
+    return replace(
+        explained(scene, f"{here}, but {there}.", fix, pair, sides), actual=device_of(pair[0].value)
+    )
 
 
 @rule("operand/dtype", Priority.KIND, at=on_arrays)
-def refused_dtype(scene: Scene, operation: Operation) -> Report | None:
+def refused_dtype(scene: Scene, operation: Operation) -> Explanation | None:
     """A dtype that the operation does not take, or two that it does not mix.
 
     Example:
@@ -126,8 +135,14 @@ def refused_dtype(scene: Scene, operation: Operation) -> Report | None:
     if actual and any(scene.inside("EnvBase", "Transform", *COLLECTORS)):
         cast = "DoubleToFloat" if actual == "float64" else "DTypeCastTransform"
         fix += f" An env's output and its spec change together with {code(cast)}."
-    report = conflict(scene, cause, fix, arrays, aspect="dtype", is_ranked=bool(wanted))
-    return replace(report, expected=dtype) if wanted else report
+    # float32 is torch's default, so beside any other dtype it is the usual one.
+    dtypes = {dtype_of(each.value): each for each in arrays or operation.gone}
+    sides = [
+        DtypeConflict(each.value, syntax=each.node, is_odd=name != "float32" or len(dtypes) == 1)
+        for name, each in dtypes.items()
+    ]
+    explanation = explained(scene, cause, fix, arrays, sides)
+    return replace(explanation, expected=dtype) if wanted else explanation
 
 
 def _wrong_dtype(scene: Scene) -> tuple[Operand, str, str] | None:
@@ -135,7 +150,7 @@ def _wrong_dtype(scene: Scene) -> tuple[Operand, str, str] | None:
     for operation in operations(scene):
         name, data = operation.name.strip("_"), operation.operand(0)
         position, keyword, dtype = _NEEDS.get(name, (99, "", ""))
-        if name == "embedding" and not is_a(data.value, "Parameter"):
+        if name in ("embedding", "embedding_bag") and not is_a(data.value, "Parameter"):
             position, dtype = 0, "int64"
         for odd in operation.operand(position, keyword).parts:
             has = dtype_of(odd.value) if is_array(odd.value) else dtype
@@ -157,7 +172,7 @@ def _wrong_dtype(scene: Scene) -> tuple[Operand, str, str] | None:
     Priority.KIND,
     at=operations_named("from_numpy", "as_tensor", "tensor"),
 )
-def between_torch_and_numpy(scene: Scene, operation: Operation) -> Report | None:
+def between_torch_and_numpy(scene: Scene, operation: Operation) -> Explanation | None:
     """A numpy array that cannot become a tensor.
 
     Example:
@@ -167,8 +182,8 @@ def between_torch_and_numpy(scene: Scene, operation: Operation) -> Report | None
     data = operation.operand(0)
     if (obstacle := numpy_obstacle(data.value)) is None:
         return None
-    return conflict(
-        scene, f"{named(scene, data)} {obstacle[0]}", obstacle[1], [data], aspect="kind"
+    return explained(
+        scene, f"{named(scene, data)} {obstacle[0]}", obstacle[1], [data], _wrong_type(data)
     )
 
 
@@ -188,7 +203,7 @@ def numpy_obstacle(array: object) -> tuple[str, str] | None:
 
 
 @rule("operand/container", Priority.KIND, at=operations, also=("AttributeError",))
-def wrong_container(scene: Scene, operation: Operation) -> Report | None:
+def wrong_container(scene: Scene, operation: Operation) -> Explanation | None:
     """A tuple, dict, array or TensorDict where one tensor is needed, or the reverse.
 
     Example:
@@ -200,25 +215,25 @@ def wrong_container(scene: Scene, operation: Operation) -> Report | None:
     if is_layer and is_a(layer, "TensorDictModuleBase") and is_a(given.value, "dict", "list"):
         cause = f"The {code(name)} takes a TensorDict, but {named(scene, given)} is "
         cause += f"{describe(given.value)}."
-        return conflict(
+        return explained(
             scene,
             cause,
             "Find where it is made, and build a `TensorDict` there.",
             [given],
-            aspect="kind",
+            _wrong_type(given),
         )
     if is_layer and is_a(layer, "LSTM", "LSTMCell") and is_tensor(operation.operand(1).value):
         state = operation.operand(1)
         cause = f"The state of an {code(name)} is a pair `(h, c)`, but {named(scene, state)} is "
         cause += "one tensor."
-        return conflict(
-            scene, cause, "Find where the cell state was left behind.", [state], aspect="kind"
+        return explained(
+            scene, cause, "Find where the cell state was left behind.", [state], _wrong_type(state)
         )
     if name[:1] == "." and operation.frame is scene.last and scene.raised("AttributeError"):
         is_key = name[1:] in children_of(given.value) and scene.last.is_user
         if is_key and holds_arrays(given.value):
             cause = f'{named(scene, given)} holds `"{name[1:]}"` as a key, not as an attribute.'
-            return Report(cause, f'Read it with `["{name[1:]}"]`.', key=name[1:])
+            return Explanation(cause, f'Read it with `["{name[1:]}"]`.', key=name[1:])
         is_wrong = name[1:] in _TENSOR_ATTRIBUTES and not is_tensordict(given.value)
         needs = f"{code(name[1:])} belongs to a tensor"
     elif is_layer:
@@ -242,7 +257,11 @@ def wrong_container(scene: Scene, operation: Operation) -> Report | None:
     else:
         fix += " Collating samples that hold a Python list gives a list with a tensor for each "
         fix += "position."
-    return conflict(scene, cause, fix, [given], aspect="kind")
+    return explained(scene, cause, fix, [given], _wrong_type(given))
+
+
+def _wrong_type(operand: Operand) -> list[Conflict]:
+    return [TypeConflict(operand.value, syntax=operand.node)]
 
 
 def _is_bundle(value: object) -> bool:
@@ -256,7 +275,7 @@ def _on_nested_tensors(scene: Scene) -> Iterator[tuple[Operation, Operand]]:
 
 
 @rule("ragged/nested-operand", Priority.KIND, at=_on_nested_tensors)
-def nested_operand(scene: Scene, site: tuple[Operation, Operand]) -> Report | None:
+def nested_operand(scene: Scene, site: tuple[Operation, Operand]) -> Explanation | None:
     """A nested tensor in an operation that needs one shape.
 
     Example:
@@ -271,4 +290,4 @@ def nested_operand(scene: Scene, site: tuple[Operation, Operand]) -> Report | No
     cause += f"and {code(operation.name.strip('_.'))} could not work on it."
     fix = "Check what this step should do with rows of different lengths. `unbind()` gives the "
     fix += "rows, and `to_padded_tensor` one shape, which then needs a mask."
-    return conflict(scene, cause, fix, [operand], aspect="kind")
+    return explained(scene, cause, fix, [operand], [CallConflict(), *_wrong_type(operand)])

@@ -1,27 +1,32 @@
 """Batch arithmetic: one size is the configured batch size, the other the rows that arrived."""
 
 import ast
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from math import prod
 from typing import Any, NamedTuple
 
 from tdtutor.adapters.frames import Frame
-from tdtutor.adapters.objects import is_a, items_of, sizes_in
-from tdtutor.adapters.syntax import assignments_to, called_name, receiver_of, words_in
+from tdtutor.adapters.objects import UNKNOWN, is_a, items_of, sizes_in
+from tdtutor.adapters.syntax import assignments_to, called_name, calls_in, receiver_of
 from tdtutor.adapters.torch import dataset_length, is_loading, loader_batching
 from tdtutor.adapters.torchrl import buffer_batch_size
+from tdtutor.diagnosis.conflicts import (
+    Conflict,
+    NumelConflict,
+    ShapeConflict,
+    TypeConflict,
+    any_shape,
+)
+from tdtutor.diagnosis.explanations import Explanation
 from tdtutor.diagnosis.naming import name_of
 from tdtutor.diagnosis.operations import READ, Operand, Operation, operations_named
-from tdtutor.diagnosis.registry import Priority, later_report, rule
-from tdtutor.diagnosis.reports import Report
+from tdtutor.diagnosis.registry import Priority, later_explanation, rule
 from tdtutor.diagnosis.scene import Scene
-from tdtutor.diagnosis.suspects import Suspects
 from tdtutor.diagnosis.wording import code, count, source_of
 from tdtutor.layout.values import children_of, shape_of
 from tdtutor.layout.walking import holds_arrays
 
-_BATCH_SIZE_NAME = re.compile(r"batch|^(bs|bsz|mb)(_size)?$|_bs$", re.IGNORECASE)
 _ROWS_FROM_DATA = (
     "Take the row count from the data, as `x.shape[0]`, not from the batch size. "
     "`drop_last=True` also runs, but discards those rows."
@@ -39,7 +44,6 @@ _OUT_OF_STEP = (
 class ShortBatch(NamedTuple):
     rows: int
     size: int
-    name: str = ""  # the variable that holds the batch size, where no loop over batches is seen
     is_zipped: bool = False  # beside a batch of another size, from another loader
 
 
@@ -50,23 +54,10 @@ def _short_batches(scene: Scene) -> Iterator[ShortBatch]:
         for loop in reversed(frame.ancestry):
             if isinstance(loop, ast.For) and loop.iter not in frame.ancestry:
                 yield from _short_batch_of_loop(scene, frame, loop)
-    if scene.user and scene.user.node:
-        yield from _short_of_named_size(scene, scene.user, scene.user.node)
-
-
-def _short_of_named_size(scene: Scene, frame: Frame, line: ast.AST) -> Iterator[ShortBatch]:
-    """A number named like a batch size, and data with fewer rows, in the failing expression."""
-    held = [(node, scene.read(frame, node)) for node in ast.walk(line)]
-    rows = [shape[0] for _, each in held if (shape := shape_of(each))]
-    for node, size in held:
-        if type(size) is int and _BATCH_SIZE_NAME.search(
-            getattr(node, "attr", getattr(node, "id", ""))
-        ):
-            yield from (ShortBatch(each, size, code(node)) for each in rows if 0 < each < size)
 
 
 @rule("last-batch/short", Priority.LAST_BATCH, at=_short_batches)
-def short_batch(scene: Scene, short: ShortBatch) -> Report | None:
+def short_batch(scene: Scene, short: ShortBatch) -> Explanation | None:
     """A clash that only a batch with fewer rows than configured brings out.
 
     Example:
@@ -74,50 +65,60 @@ def short_batch(scene: Scene, short: ShortBatch) -> Report | None:
         for batch in DataLoader(torch.rand(10, 3), batch_size=4):
             batch + noise
     """
-    inner = later_report(scene, Priority.LAST_BATCH)
+    inner = later_explanation(scene, Priority.LAST_BATCH)
     if inner is None and "not iterable" in scene.message:  # as `out.squeeze().tolist()` is
-        inner = Report(
-            "A bare number stands where a list is needed.", "", suspects=Suspects((), "axes")
+        inner = Explanation(
+            "A bare number stands where a list is needed.",
+            "",
+            conflicts=[ShapeConflict(UNKNOWN, (), any_shape(1))],
         )
     if inner is None or not (fix := _fix(scene, short, inner)):
         return None
     rows, size = count(short.rows, "row"), count(short.size, "row")
-    cause = f"{'This' if short.name else 'The last'} batch has {rows}, but "
-    cause += f"{short.name or 'the batch size'} is {short.size}. "
+    cause = f"The last batch has {rows}, but the batch size is {short.size}. "
     cause += f"{inner.cause[0].upper()}{inner.cause[1:]}"
     return replace(inner, cause=cause, fix=fix, expected=size, actual=rows, others=())
 
 
-def _fix(scene: Scene, short: ShortBatch, inner: Report) -> str:
+def _fix(scene: Scene, short: ShortBatch, inner: Explanation) -> str:
     """Empty if the short batch does not explain what the later rule found."""
-    if _is_about_rows(short, inner.suspects):
+    if _is_about_rows(short, inner.conflicts):
         return _OUT_OF_STEP if short.is_zipped else _ROWS_FROM_DATA
-    if short.rows > 1 or short.name:
+    if short.rows > 1:
         return ""
-    if inner.suspects.aspect == "one row":
+    if any(operations_named("batch_norm")(scene)):
         return inner.fix
-    has_lost_axis = inner.suspects.aspect == "axes" or () in map(shape_of, inner.suspects.values)
-    for call in _bare_squeezes(scene) if has_lost_axis else ():
+    shapes = [each for each in inner.conflicts if isinstance(each, ShapeConflict)]
+    has_lost_dim = any(each.missing_dims > 0 or not each.actual for each in shapes)
+    for call in _bare_squeezes(scene) if has_lost_dim else ():
         fix = f"Check {code(call)}, on line {call.lineno}: with one row, a `squeeze` also removes "
-        return fix + "the batch axis. Name an axis that is never the batch, or remove the call."
+        return fix + "the batch dim. Name a dim that is never the batch, or remove the call."
     return ""
 
 
-def _is_about_rows(short: ShortBatch, suspects: Suspects) -> bool:
-    """Whether the sizes that clash stand as the batch size does to the rows that came."""
-    if len(set(suspects.sizes)) != 2 or suspects.aspect not in ("shape", "batch_size"):
-        return False
-    less, more = sorted(suspects.sizes)
-    shapes = [shape_of(each) or (0,) for each in suspects.values]
-    leading = [shape[0] for shape in shapes]
-    if leading.count(short.rows) == len(shapes) > 1 and any(more in shape for shape in shapes):
-        return False  # they agree on the rows, so some other axis is at issue
-    is_in_proportion = less % short.rows == 0 and less * short.size == more * short.rows
-    return is_in_proportion and less in (short.rows, *leading)
+def _is_about_rows(short: ShortBatch, conflicts: Sequence[Conflict]) -> bool:
+    """Whether the sizes that differ stand as the batch size does to the rows that came."""
+    sized = [each for each in conflicts if isinstance(each, ShapeConflict | NumelConflict)]
+    leading = [each.actual[:1] for each in sized]
+    if leading.count((short.rows,)) == len(sized) > 1 and not any(
+        each.missing_dims for each in sized if isinstance(each, ShapeConflict)
+    ):
+        return False  # they agree on the rows, so some other dim is at issue
+    for each in sized:
+        if isinstance(each, NumelConflict):
+            is_fixed = each.target[:1] == (short.size,) and each.actual[:1] == (short.rows,)
+            if is_fixed or prod(each.actual) * short.size == prod(each.target) * short.rows:
+                return True
+            continue
+        for less, more in (sorted((each.actual[dim], size)) for dim, size in each.dims.items()):
+            is_in_proportion = less % short.rows == 0 and less * short.size == more * short.rows
+            if is_in_proportion and (less == short.rows or (less,) in leading):
+                return True
+    return False
 
 
 def _bare_squeezes(scene: Scene) -> list[ast.Call]:
-    """The `squeeze` calls in the user's source that can reach axis 0."""
+    """The `squeeze` calls in the user's source that can reach dim 0."""
     return [
         node
         for tree in scene.user_files
@@ -141,9 +142,9 @@ def _short_batch_of_loop(scene: Scene, frame: Frame, loop: ast.For) -> Iterator[
         if called_name(node) == "range" and total:
             rows = [total - start for start in held[-1:] if type(start) is int]
         left = min(rows, default=0) if total is None else total % size if total > size else 0
-        is_squeezed = left == 1 and size not in rows and "squeeze" in words_in(loop)
+        is_squeezed = left == 1 and size not in rows and "squeeze" in calls_in(loop)
         if 0 < left < size and (left in rows or is_squeezed) and (total or size not in rows):
-            yield ShortBatch(left, size, is_zipped="zip" in words_in(loop.iter) and size in rows)
+            yield ShortBatch(left, size, is_zipped="zip" in calls_in(loop.iter) and size in rows)
 
 
 def _batching(scene: Scene, frame: Frame, node: ast.AST) -> tuple[Any, int | None]:
@@ -177,7 +178,7 @@ def _row_counts(batch: Any) -> list[int]:
     Priority.LAST_BATCH,
     at=operations_named(READ, "unpack", "random_split"),
 )
-def uneven_pieces(scene: Scene, operation: Operation) -> Report | None:
+def uneven_pieces(scene: Scene, operation: Operation) -> Explanation | None:
     """Rows that do not divide as asked: `chunk` gives fewer pieces, or a split does not add up.
 
     Example:
@@ -195,16 +196,19 @@ def uneven_pieces(scene: Scene, operation: Operation) -> Report | None:
     name, rows = name_of(scene, pieces.value, pieces.node), _row_counts(held[:8])
     cause = f"{name.text} has {count(len(held), 'piece')}, of {rows} rows, and this line counts "
     cause += f"on another number. {code(made[0].value)} {habit}."
-    return Report(
-        cause, "Check how many pieces you need. `tensor_split(n)` always returns n.", name.key
+    return Explanation(
+        cause,
+        "Check how many pieces you need. `tensor_split(n)` always returns n.",
+        name.key,
+        conflicts=[TypeConflict(pieces.value, syntax=pieces.node)],
     )
 
 
-def _split_lengths(scene: Scene, lengths: Operand, total: int | None) -> Report | None:
+def _split_lengths(scene: Scene, lengths: Operand, total: int | None) -> Explanation | None:
     sizes, name = sizes_in(lengths.value), name_of(scene, lengths.value, lengths.node, "`lengths`")
     if not sizes or sum(sizes) == total or "Sum" not in scene.message:
         return None
     cause = f"{name.text} is {list(sizes)}, which adds up to {sum(sizes)}, but the dataset has "
     cause += f"{total} rows." if total else "another length."
     fix = "Check how the lengths are rounded. Fractions that add up to 1 lose no row."
-    return Report(cause, fix, name.key)
+    return Explanation(cause, fix, name.key)

@@ -7,11 +7,13 @@ from tdtutor.adapters.frames import Frame
 from tdtutor.adapters.objects import is_a, sizes_in
 from tdtutor.adapters.tensordict import declared_keys, is_tensordict
 from tdtutor.adapters.torchrl import Declaration
+from tdtutor.diagnosis.conflicts import (
+    BatchSizeConflict,
+)
+from tdtutor.diagnosis.explanations import Explanation
 from tdtutor.diagnosis.naming import name_of
 from tdtutor.diagnosis.registry import Priority, rule
-from tdtutor.diagnosis.reports import Report
 from tdtutor.diagnosis.scene import Scene, last_frame
-from tdtutor.diagnosis.suspects import Suspects
 from tdtutor.diagnosis.wording import code, key_code, keys_code, shape_words
 from tdtutor.layout.values import device_of, shape_of
 from tdtutor.layout.walking import leaves_of
@@ -31,7 +33,7 @@ def _declarations(scene: Scene) -> Iterator[Declaration]:
 
 
 @rule("spec/declaration", Priority.CONTRACT, at=_declarations)
-def declaration(scene: Scene, declared: Declaration) -> Report | None:
+def declaration(scene: Scene, declared: Declaration) -> Explanation | None:
     """A spec that does not fit its `Composite`, env or module, or bounds that do not fit a spec.
 
     Example:
@@ -50,7 +52,7 @@ def declaration(scene: Scene, declared: Declaration) -> Report | None:
             f"`low` has shape {shape_words(spec['low'])} and `high` has {shape_words(spec['high'])}"
         )
         cause += f", but `shape` is {list(batch)}." if batch else "."
-        return Report(
+        return Explanation(
             cause,
             "Check which shape is meant. Bounds are numbers, or have the whole shape.",
             "shape",
@@ -61,7 +63,7 @@ def declaration(scene: Scene, declared: Declaration) -> Report | None:
             return None
         cause = f"`spec` describes {keys_code(stray) if stray else 'one tensor'}, but `out_keys` "
         cause += f"is {keys_code(written)}."
-        return Report(
+        return Explanation(
             cause,
             "Check the keys: `spec` must be a `Composite` of the `out_keys`.",
             (stray or written)[0],
@@ -71,21 +73,23 @@ def declaration(scene: Scene, declared: Declaration) -> Report | None:
             "its `Composite` has shape" if is_a(holder, "Composite") else "the env has batch_size"
         )
         cause = f"{subject} has shape {shape_text(shape)}, but {outer} {shape_text(batch)}."
-        fix = f"Check its shape: every spec starts with the batch axes, here {shape_text(batch)}. "
+        fix = f"Check its shape: every spec starts with the batch dims, here {shape_text(batch)}. "
         fix += "A `Composite` takes its own as `shape=`."
         details = [f"It holds {keys_code(leaves)}." * bool(leaves)]
-        return Report(cause, fix, key, None, shape_text(batch), shape_text(shape), details=details)
+        return Explanation(
+            cause, fix, key, None, shape_text(batch), shape_text(shape), details=details
+        )
     if "device" in scene.last.guard and device_of(spec) != device_of(holder):
         cause = f"{subject} is on device {device_of(spec)}, but what holds it is on "
         cause += f"{device_of(holder)}."
-        return Report(cause, "Check which `device` is meant, and give it to both.", key)
+        return Explanation(cause, "Check which `device` is meant, and give it to both.", key)
     for below, leaf in (
         (leaves or {(): spec}).items() if setting.endswith(("reward_spec", "done_spec")) else ()
     ):
         if batch is not None and shape_of(leaf) in ((), batch):
             cause = f"{f'{key_code(below)} in ' if below else ''}{subject} has shape "
-            cause += f"{shape_words(leaf)}, with no axis of its own."
-            return Report(
+            cause += f"{shape_words(leaf)}, with no dim of its own."
+            return Explanation(
                 cause, f"Declare it with shape `{shape_text((*batch, 1))}`.", below or setting
             )
     return None
@@ -96,7 +100,7 @@ def declaration(scene: Scene, declared: Declaration) -> Report | None:
     Priority.CONTRACT,
     at=lambda scene: (f for f in last_frame(scene) if is_a(f.owner, "EnvBase")),
 )
-def env_batch_size(scene: Scene, frame: Frame) -> Report | None:
+def env_batch_size(scene: Scene, frame: Frame) -> Explanation | None:
     """A TensorDict whose batch size is not that of the env that it goes into or comes out of.
 
     Example:
@@ -114,11 +118,16 @@ def env_batch_size(scene: Scene, frame: Frame) -> Report | None:
             name = name_of(scene, data, fallback="a TensorDict that it was given or returned")
             cause = f"The env has batch_size {shape_text(batch)}, but {name.text} has batch_size "
             cause += f"{shape_words(data)}. It holds {keys_code(leaves_of(data), 4)}."
-            fix = "Find where it is built: it needs `batch_size=env.batch_size`, and leaves that "
-            fix += "start so."
-            suspects = Suspects((data,), "batch_size", is_ranked=True)
-            return Report(
-                cause, fix, name.key, None, shape_text(batch), shape_words(data), suspects=suspects
+            fix = "Find where it is built: it needs `batch_size=env.batch_size`, and tensors with "
+            fix += "those leading dims."
+            return Explanation(
+                cause,
+                fix,
+                name.key,
+                None,
+                shape_text(batch),
+                shape_words(data),
+                conflicts=[BatchSizeConflict(data)],
             )
     return None
 
@@ -128,7 +137,7 @@ def _process_pools(scene: Scene) -> list[str]:
 
 
 @rule("worker/env", Priority.WORKER, at=_process_pools, also=("EOFError", "ConnectionError"))
-def env_worker(scene: Scene, pool: str) -> Report | None:
+def env_worker(scene: Scene, pool: str) -> Explanation | None:
     """A sub-env or a collector that failed in a process of its own.
 
     Example:
@@ -145,4 +154,4 @@ def env_worker(scene: Scene, pool: str) -> Report | None:
     cause += "process, and its variables stayed there. Its traceback is printed above."
     fix = f"Find the line by running once under `watch()`, or with {_IN_PROCESS[pool]}. "
     fix += "`check_env` tests one env against its specs."
-    return Report(cause, fix, entry=entry)
+    return Explanation(cause, fix, entry=entry)

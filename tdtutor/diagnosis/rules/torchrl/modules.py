@@ -8,17 +8,22 @@ from tdtutor.adapters.objects import attribute, is_a, type_name
 from tdtutor.adapters.tensordict import ModuleCall, declared_keys, module_calls, paths_in
 from tdtutor.adapters.torch import frames_above_vmap
 from tdtutor.adapters.torchrl import OBJECTIVES, key_roles, member
+from tdtutor.diagnosis.conflicts import (
+    ShapeConflict,
+    SpecConflict,
+    layout_conflict,
+)
+from tdtutor.diagnosis.explanations import Explanation
 from tdtutor.diagnosis.naming import name_of
 from tdtutor.diagnosis.operations import operations
 from tdtutor.diagnosis.registry import Priority, rule
-from tdtutor.diagnosis.reports import Report
 from tdtutor.diagnosis.scene import Scene
 from tdtutor.diagnosis.signatures import Signature, signature_of
-from tdtutor.diagnosis.suspects import Suspects
 from tdtutor.diagnosis.wording import code, count, key_code, key_source, keys_code, listing
-from tdtutor.layout.values import shape_of
+from tdtutor.layout.values import is_tensor, shape_of
 from tdtutor.layout.voting import odd_one_out
 from tdtutor.layout.walking import leaves_of
+from tdtutor.records import SourceLine
 from tdtutor.render.plain import shape_text
 
 # The role in `set_keys`, and the networks that may be meant to write it.
@@ -29,12 +34,18 @@ _WRITERS = {
 }
 
 
+def _built(scene: Scene, *modules: object) -> list[SourceLine]:
+    """The lines that built these modules, as far as `watch` saw them."""
+    found = (scene.graph.built(each) for each in modules if scene.graph)
+    return [built.site.line() for built in found if built]
+
+
 def _objectives(scene: Scene) -> list[Any]:
     return [frame.owner for frame in scene.below(*OBJECTIVES)]
 
 
 @rule("key/unwritten-value", Priority.DECLARATION, at=_objectives, also=("AttributeError",))
-def unwritten_value(scene: Scene, objective: Any) -> Report | None:
+def unwritten_value(scene: Scene, objective: Any) -> Explanation | None:
     """A critic that writes one key, under a loss or an estimator that reads another.
 
     Example:
@@ -60,7 +71,12 @@ def unwritten_value(scene: Scene, objective: Any) -> Report | None:
             fix += f"{key_code(roles[role])} the network's out key."
             if len(written) > 1:
                 fix = f"Check which of them is the {role}, and pass it to `set_keys`."
-            return Report(cause, fix, written[-1])
+            return Explanation(
+                cause,
+                fix,
+                written[-1],
+                lines=_built(scene, *(member(objective, name) for name in networks), objective),
+            )
     return None
 
 
@@ -76,7 +92,7 @@ def _signature(network: Any) -> Signature | None:
 
 
 @rule("key/module-signature", Priority.INTERFACE, at=_wrapped_networks)
-def keys_against_signature(scene: Scene, call: ModuleCall) -> Report | None:
+def keys_against_signature(scene: Scene, call: ModuleCall) -> Explanation | None:
     """A module's keys, against what its network or distribution takes and returns.
 
     Example:
@@ -89,17 +105,18 @@ def keys_against_signature(scene: Scene, call: ModuleCall) -> Report | None:
     if call.stage == "write" and given and given != len(outputs):
         cause = f"The wrapped {name} returns {count(given, 'value')}, but `out_keys` names "
         cause += f"{len(outputs)}: {keys_code(outputs)}."
-        return Report(
+        return Explanation(
             cause,
             'Check what it returns. `out_keys` needs one key for each value, with `"_"` for any '
             "to discard.",
             outputs[0] if outputs else None,
+            lines=_built(scene, call.module, call.network),
         )
     if call.stage == "wrap" and signature and (observed := list(leaves_of(call.data))):
         cause = f"{name_of(scene, call.network, fallback='the policy').text} is a plain module "
         cause += f"taking {listing([*map(code, signature.required)])}, but the env's observations "
         cause += f"are {keys_code(observed)}."
-        return Report(
+        return Explanation(
             cause,
             "Check which it should read, and wrap it in a `TensorDictModule` with those `in_keys`.",
             observed[0],
@@ -115,10 +132,11 @@ def keys_against_signature(scene: Scene, call: ModuleCall) -> Report | None:
     ):
         cause = f"`in_keys` passes {count(given, 'tensor')} ({keys_code(inputs)}), but the wrapped "
         cause += f"{name} takes {listing([*map(code, signature.positional)])}."
-        return Report(
+        return Explanation(
             cause,
             "Check which it should take: each of the `in_keys` becomes one argument.",
             inputs[-1] if inputs else None,
+            lines=_built(scene, call.module, call.network),
         )
     signature = signature_of(attribute(call.module, "distribution_class"))
     passed = [path[-1] for path in paths_in(attribute(call.module, "dist_keys"))]
@@ -128,16 +146,17 @@ def keys_against_signature(scene: Scene, call: ModuleCall) -> Report | None:
             wanted = listing([*map(code, signature.required or signature.positional[:2])])
             cause = f"`in_keys` {keys_code(inputs)} become the arguments of "
             cause += f"{code(signature.name)}, which takes {wanted}."
-            return Report(
+            return Explanation(
                 cause,
                 "Check which key is which argument, and map them: `in_keys={argument: key}`.",
                 strays[0] if strays else None,
+                lines=_built(scene, call.module),
             )
     return None
 
 
 @rule("broadcast/estimator", Priority.DECLARATION, at=torchrl.estimator_inputs)
-def estimator_shapes(scene: Scene, site: tuple[Any, dict[str, Any]]) -> Report | None:
+def estimator_shapes(scene: Scene, site: tuple[Any, dict[str, Any]]) -> Explanation | None:
     """A value estimator whose reward, value and end flags do not share one shape.
 
     Example:
@@ -165,12 +184,42 @@ def estimator_shapes(scene: Scene, site: tuple[Any, dict[str, Any]]) -> Report |
     actual, expected = shape_text(verdict.actual or ()), shape_text(verdict.expected or ())
     cause = f"The shape is {actual} for {odd_names} (the {listing(odd)}), but {expected} for "
     cause += f"{usual_names}. A value estimator does not broadcast."
-    fix = "Check what their axes stand for: all need one shape that ends in 1. `expand` is right "
+    fix = "Check what their dims stand for: all need one shape that ends in 1. `expand` is right "
     fix += "only for a flag or reward that the agents truly share."
     if odd == ["value"]:
         fix = "Check the critic's output: it should be one value for each reward."
-    suspects = Suspects((given[odd[0]], given[usual[0]]), "shape", is_ranked=verdict.has_majority)
-    return Report(cause, fix, keys.get(odd[0]), None, expected, actual, suspects=suspects)
+    conflicts = [
+        layout_conflict(given[odd[0]], "shape", verdict.expected, verdict.has_majority or None),
+        layout_conflict(
+            given[usual[0]], "shape", verdict.actual, False if verdict.has_majority else None
+        ),
+    ]
+    return Explanation(cause, fix, keys.get(odd[0]), None, expected, actual, conflicts=conflicts)
+
+
+@rule("spec/action-values", Priority.DECLARATION, at=torchrl.action_values)
+def action_values(scene: Scene, site: tuple[Any, Any, Any]) -> Explanation | None:
+    """A Q-network with more or fewer outputs than its spec has actions.
+
+    Example:
+        head = TensorDictModule(nn.Linear(6, 4), ["observation"], ["action_value"])
+        QValueModule(spec=OneHot(2))(head(TensorDict(observation=torch.rand(6))))
+    """
+    module, values, spec = site
+    shape, actions = shape_of(values), torchrl.spec_limits(spec).get("n")
+    if not is_tensor(values) or not shape or type(actions) is not int or shape[-1] == actions:
+        return None
+    key = declared_keys(module, "in_keys")[0]
+    cause = f"{key_code(key)} has shape {shape_text(shape)}. The network gives "
+    cause += f"{count(shape[-1], 'value')}, but the spec has {count(actions, 'action')}."
+    fix = "Check the size of the network's last layer: it needs one output for each action."
+    conflicts = [
+        ShapeConflict(values, shape, (actions,), "trailing"),
+        SpecConflict(spec, "action_spec"),
+    ]
+    return Explanation(
+        cause, fix, key, expected=str(actions), actual=str(shape[-1]), conflicts=conflicts
+    )
 
 
 def _mapping_objectives(scene: Scene) -> list[Any]:
@@ -180,7 +229,7 @@ def _mapping_objectives(scene: Scene) -> list[Any]:
 
 
 @rule("operand/vmap", Priority.DECLARATION, at=_mapping_objectives)
-def unmappable_network(scene: Scene, objective: Any) -> Report | None:
+def unmappable_network(scene: Scene, objective: Any) -> Explanation | None:
     """Losses and value estimators call their networks under `vmap`, which some code cannot take.
 
     Example:
@@ -204,4 +253,6 @@ def unmappable_network(scene: Scene, objective: Any) -> Report | None:
         return None
     caller = code(type_name(objective))
     cause = f"The {caller} calls its network under `vmap`, which does not support {obstacle}."
-    return Report(cause, f"Build the {caller} with `deactivate_vmap=True`.")
+    return Explanation(
+        cause, f"Build the {caller} with `deactivate_vmap=True`.", lines=_built(scene, objective)
+    )

@@ -1,5 +1,6 @@
 """Data against the specs and spaces that declare it, in envs of either library."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -8,12 +9,17 @@ from tdtutor.adapters import gymnasium, torchrl
 from tdtutor.adapters.frames import Frame
 from tdtutor.adapters.objects import definer_of, is_a, package_of, type_name
 from tdtutor.adapters.tensordict import declared_keys, is_tensordict, keys_in_hand, lazy_members
+from tdtutor.diagnosis.conflicts import (
+    SpecConflict,
+    TypeConflict,
+    any_shape,
+    layout_conflict,
+)
+from tdtutor.diagnosis.explanations import Explanation
 from tdtutor.diagnosis.naming import name_of, surroundings
 from tdtutor.diagnosis.operations import operations
 from tdtutor.diagnosis.registry import Priority, rule
-from tdtutor.diagnosis.reports import Report
 from tdtutor.diagnosis.scene import Scene
-from tdtutor.diagnosis.suspects import Suspects
 from tdtutor.diagnosis.wording import code, key_code, keys_code
 from tdtutor.layout.describing import lineup_of
 from tdtutor.layout.specs import Misfit, misfits, out_of_bounds
@@ -30,7 +36,7 @@ class Fault(NamedTuple):
     declared_in: str  # such as "action_spec"; empty if the spec belongs to no env
 
 
-def fault_report(fault: Fault, subject: str = "", entry: int | None = None) -> Report:
+def fault_explanation(fault: Fault, subject: str = "", entry: int | None = None) -> Explanation:
     (aspect, actual, expected), spec = (
         fault.misfit,
         code(fault.declared_in) if fault.declared_in else "its spec",
@@ -53,17 +59,33 @@ def fault_report(fault: Fault, subject: str = "", entry: int | None = None) -> R
         fix = (
             "Find what gives those values. Clipping them, or widening the bounds, may hide a fault."
         )
-    suspects = Suspects((fault.leaf,), aspect, is_ranked=True)
-    return Report(cause, fix, fault.path, entry, expected, actual, suspects=suspects)
+    # A misfit leaves out the batch dims, which are right whatever they are.
+    shown, wanted = (
+        ([int(size) for size in re.findall(r"\d+", text)] for text in (actual, expected))
+        if aspect == "shape"
+        else ([], [])
+    )
+    pattern = (*any_shape(len(shape_of(fault.leaf) or ()) - len(shown)), *wanted)
+    conflicts = [
+        layout_conflict(fault.leaf, aspect, pattern),
+        SpecConflict(None, fault.declared_in),
+    ]
+    return Explanation(cause, fix, fault.path, entry, expected, actual, conflicts=conflicts)
 
 
-def key_difference(declared: Any, given: Any, entry: int | None = None) -> Report:
+def key_difference(declared: Any, given: Any, entry: int | None = None) -> Explanation:
     extra, absent = sorted(set(given) - set(declared)), sorted(set(declared) - set(given))
     env = "the env" if entry is None else f"sub-env {entry}"
     parts = [f"{env} returns {keys_code(extra)}, which its spec does not declare"] * bool(extra)
     parts += [f"the spec declares {keys_code(absent)}, which {env} does not return"] * bool(absent)
     fix = "Check that every reset and step returns the declared keys, and no others."
-    return Report(", and ".join(parts) + ".", fix, [*extra, *absent][0], entry)
+    return Explanation(
+        ", and ".join(parts) + ".",
+        fix,
+        [*extra, *absent][0],
+        entry,
+        conflicts=[SpecConflict(None), TypeConflict(None)],
+    )
 
 
 def _declared_by(env: Any) -> dict[KeyPath, tuple[Any, str]]:
@@ -81,10 +103,10 @@ def _declared_by(env: Any) -> dict[KeyPath, tuple[Any, str]]:
     return declared
 
 
-def _in_env(scene: Scene, fault: Fault, subject: str = "") -> Report:
-    report = fault_report(fault, subject, gymnasium.failing_sub_env(scene))
+def _in_env(scene: Scene, fault: Fault, subject: str = "") -> Explanation:
+    explanation = fault_explanation(fault, subject, gymnasium.failing_sub_env(scene))
     if fault.declared_in.startswith("action"):
-        return replace(report, details=surroundings(scene, report.cause))
+        return replace(explanation, details=surroundings(scene, explanation.cause))
     for env, _ in torchrl.running_envs(scene).values():
         for transform in torchrl.transforms_of(env):
             hook = definer_of(type(transform), "transform_observation_spec")
@@ -92,8 +114,8 @@ def _in_env(scene: Scene, fault: Fault, subject: str = "") -> Report:
             if is_own and fault.path in declared_keys(transform, "out_keys"):
                 fix = f"Check {code(type_name(transform))}: it writes this key, and has no "
                 fix += "`transform_observation_spec` to declare a change."
-                return replace(report, fix=fix)
-    return report
+                return replace(explanation, fix=fix)
+    return explanation
 
 
 def _spec_checks(scene: Scene) -> Iterator[tuple[Any, Any, bool]]:
@@ -102,7 +124,7 @@ def _spec_checks(scene: Scene) -> Iterator[tuple[Any, Any, bool]]:
 
 
 @rule("spec/value", Priority.CONTRACT, at=_spec_checks)
-def value_against_spec(scene: Scene, site: tuple[Any, Any, bool]) -> Report | None:
+def value_against_spec(scene: Scene, site: tuple[Any, Any, bool]) -> Explanation | None:
     """A value that a spec or a space was asked to check or encode, and that does not fit.
 
     Example:
@@ -161,7 +183,7 @@ def _envs(scene: Scene) -> list[list[tuple[Any, list[Frame]]]]:
 
 
 @rule("spec/env-data", Priority.DECLARATION, at=_envs, also=("AttributeError",))
-def env_against_spec(scene: Scene, envs: list[tuple[Any, list[Frame]]]) -> Report | None:
+def env_against_spec(scene: Scene, envs: list[tuple[Any, list[Frame]]]) -> Explanation | None:
     """What a running env was given or returned, against its specs.
 
     Example:
@@ -204,7 +226,15 @@ def env_against_spec(scene: Scene, envs: list[tuple[Any, list[Frame]]]) -> Repor
             cause += f"`Composite` of shape {shape_text(shape)}, but the env has batch_size "
             cause += f"{shape_text(batch)}."
             fix = "Pass `shape=env.batch_size`: the shape of a `Composite` is a batch size."
-            return Report(cause, fix, fault.declared_in, None, shape_text(batch), shape_text(shape))
+            return Explanation(
+                cause,
+                fix,
+                fault.declared_in,
+                None,
+                shape_text(batch),
+                shape_text(shape),
+                conflicts=[SpecConflict(None, fault.declared_in)],
+            )
         pair = [{fault.path[-1]: spec}, {fault.path[-1]: fault.leaf}]
         is_drawn = (
             fault.misfit.actual == shape_text(shape_of(fault.leaf) or ())

@@ -13,11 +13,16 @@ from tdtutor.adapters.torchrl import (
     samplings,
     slicings,
 )
+from tdtutor.diagnosis.conflicts import (
+    BatchSizeConflict,
+    CallConflict,
+    any_shape,
+    layout_conflict,
+)
+from tdtutor.diagnosis.explanations import Explanation
 from tdtutor.diagnosis.naming import name_of
 from tdtutor.diagnosis.registry import Priority, rule
-from tdtutor.diagnosis.reports import Report
 from tdtutor.diagnosis.scene import Scene
-from tdtutor.diagnosis.suspects import Suspects
 from tdtutor.diagnosis.wording import code, count, field_words, keys_code, shape_words
 from tdtutor.layout.describing import lineup_of
 from tdtutor.layout.specs import Misfit, misfits
@@ -27,13 +32,11 @@ from tdtutor.records import KeyPath
 from tdtutor.render.plain import shape_text
 
 _FIXED = "The first write set the storage's layout."
-_ADD_OR_EXTEND = (
-    "`add` stores its argument as one row, and `extend` splits it along its first axis."
-)
+_ADD_OR_EXTEND = "`add` stores its argument as one row, and `extend` splits it along its first dim."
 
 
 @rule("storage/write", Priority.CONTRACT, at=buffer_writes)
-def write(scene: Scene, write: BufferWrite) -> Report | None:
+def write(scene: Scene, write: BufferWrite) -> Explanation | None:
     """What is written to a replay buffer, against the rows that its storage has.
 
     Example:
@@ -47,11 +50,13 @@ def write(scene: Scene, write: BufferWrite) -> Report | None:
         and is_tensordict(write.given)
         and len(shape_of(write.given) or ()) < write.ndim
     ):
-        cause = f"`extend` splits its data along the storage's `ndim={write.ndim}` batch axes, but "
+        cause = f"`extend` splits its data along the storage's `ndim={write.ndim}` batch dims, but "
         cause += f"{name.text} has batch_size {shape_words(write.given)}."
         fix = "Check what it holds. One step goes in with `add`; many need a `batch_size`, which "
         fix += "for `ndim=2` is [env, time]."
-        return Report(cause, fix, name.key, suspects=Suspects((write.given,), "batch_size"))
+        return Explanation(
+            cause, fix, name.key, conflicts=[CallConflict(), BatchSizeConflict(write.given)]
+        )
     if write.stored is UNKNOWN or type(write.written) is list or lazy_members(write.written):
         return None
     lead = int(write.method == "extend")  # axes of the data that count rows
@@ -62,9 +67,9 @@ def write(scene: Scene, write: BufferWrite) -> Report | None:
         fix = f"Check what one row should be. {_ADD_OR_EXTEND} For steps, call "
         fix += "`extend(data.reshape(-1))` every time; whole episodes need one length and a mask."
         details = [f"It holds {keys_code(leaves_of(write.written), 3)}."]
-        suspects = Suspects((write.given,), "batch_size", is_ranked=True)
-        return Report(
-            cause, fix, name.key, None, shape_text(row), shape_text(given), None, details, suspects
+        conflicts = [CallConflict(), BatchSizeConflict(write.given)]
+        return Explanation(
+            cause, fix, name.key, None, shape_text(row), shape_text(given), None, details, conflicts
         )
     stored, written = _arrays(write.stored), _arrays(write.written)
     found = [
@@ -81,7 +86,7 @@ def write(scene: Scene, write: BufferWrite) -> Report | None:
         ]
     tripped = [key[-1:] for key in keys_in_hand(scene)]
     found.sort(key=lambda each: (each[0][-1:] not in tripped, each[1].aspect != "shape"))
-    return _leaf_report(write, written[found[0][0]], *found[0], lead) if found else None
+    return _leaf_explanation(write, written[found[0][0]], *found[0], lead) if found else None
 
 
 def _arrays(data: Any) -> dict[KeyPath, Any]:
@@ -89,7 +94,9 @@ def _arrays(data: Any) -> dict[KeyPath, Any]:
     return {path: leaf for path, leaf in leaves.items() if is_array(leaf)}
 
 
-def _leaf_report(write: BufferWrite, leaf: Any, path: KeyPath, misfit: Misfit, lead: int) -> Report:
+def _leaf_explanation(
+    write: BufferWrite, leaf: Any, path: KeyPath, misfit: Misfit, lead: int
+) -> Explanation:
     (aspect, now, was), subject = misfit, field_words(path) or "the data"
     words = f"{subject} is {was} there, but {code(write.method)} got {now}."
     fix = "Find why it differs from the first write, which may be the wrong one."
@@ -110,6 +117,11 @@ def _leaf_report(write: BufferWrite, leaf: Any, path: KeyPath, misfit: Misfit, l
                 "pad it and store a mask."
             )
         )
+    stored, shape = lookup(write.stored, path), shape_of(leaf) or ()
+    conflicts = [
+        layout_conflict(leaf, aspect, any_shape(lead) + (shape_of(stored) or ())[1:]),
+        layout_conflict(stored, aspect, any_shape(1) + shape[lead:]),
+    ]
     # The row axis always differs, so only the fault is marked.
     lineup = lineup_of([write.stored, write.written], labels=["storage", "written"])
     marked = tuple(
@@ -118,7 +130,7 @@ def _leaf_report(write: BufferWrite, leaf: Any, path: KeyPath, misfit: Misfit, l
         if (m.path, m.aspect) == (path, aspect)
     )
     picture = replace(lineup, mismatches=marked) if marked else None
-    return Report(
+    return Explanation(
         f"{_FIXED} {words}",
         fix,
         path,
@@ -126,12 +138,12 @@ def _leaf_report(write: BufferWrite, leaf: Any, path: KeyPath, misfit: Misfit, l
         was,
         now,
         picture,
-        suspects=Suspects((leaf,), aspect, is_ranked=True),
+        conflicts=conflicts,
     )
 
 
 @rule("storage/sample", Priority.CONTRACT, at=samplings)
-def sample(scene: Scene, sampling: Sampling) -> Report | None:
+def sample(scene: Scene, sampling: Sampling) -> Explanation | None:
     """An empty buffer, no batch size, or trajectories that a slice sampler cannot use.
 
     Example:
@@ -141,15 +153,17 @@ def sample(scene: Scene, sampling: Sampling) -> Report | None:
     name = name_of(scene, sampling.buffer, fallback="the replay buffer")
     if sampling.lacks_batch_size:
         cause = f"{name.text} was given no `batch_size`, so it cannot tell how many rows to sample."
-        return Report(cause, "Pass `batch_size` to the buffer, or to `sample`.", name.key)
+        return Explanation(cause, "Pass `batch_size` to the buffer, or to `sample`.", name.key)
     if sampling.is_empty and any(frame.name.strip("_") == "sample" for frame in scene.library):
         fix = "Check that `extend` or `add` runs first, and sample once `len(buffer)` is large "
         fix += "enough."
-        return Report(f"{name.text} is empty: nothing has been written to it yet.", fix, name.key)
+        return Explanation(
+            f"{name.text} is empty: nothing has been written to it yet.", fix, name.key
+        )
     return next(filter(None, map(_slices, slicings(scene))), None)
 
 
-def _slices(slicing: Slicing) -> Report | None:
+def _slices(slicing: Slicing) -> Explanation | None:
     held = [path for path in slicing.marks if lookup(slicing.stored, path) is not UNKNOWN]
     lengths = numbers_of(slicing.lengths)
     if (
@@ -168,15 +182,17 @@ def _slices(slicing: Slicing) -> Report | None:
         details = [f"The storage has batch size {shape_text(slicing.stored_batch)}."] * (
             len(slicing.stored_batch) > 1
         )
-        return Report(cause, fix, held[0] if held else None, details=details)
+        return Explanation(cause, fix, held[0] if held else None, details=details)
     if type(slicing.refused_batch_size) is int:
         cause = f"The `batch_size`, {slicing.refused_batch_size}, counts steps, and is no multiple "
         cause += f"of {code('{}={}'.format(*slicing.setting))}."
-        return Report(cause, "Check the two settings: `batch_size` is `num_slices * slice_len`.")
+        return Explanation(
+            cause, "Check the two settings: `batch_size` is `num_slices * slice_len`."
+        )
     if slicing.marks and not held and slicing.stored is not None:
         cause = f"The sampler finds trajectories by {keys_code(slicing.marks)}, but the storage "
         cause += f"holds only {keys_code(leaves_of(slicing.stored), 8)}."
         fix = "Check which key numbers your episodes, for `traj_key`, or marks their ends, for "
         fix += "`end_key`."
-        return Report(cause, fix, slicing.marks[0])
+        return Explanation(cause, fix, slicing.marks[0])
     return None

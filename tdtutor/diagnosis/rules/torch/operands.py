@@ -3,19 +3,24 @@
 import re
 from collections.abc import Sequence
 
-from tdtutor.adapters.objects import UNKNOWN
 from tdtutor.adapters.tensordict import keys_in_hand
+from tdtutor.diagnosis.conflicts import (
+    Alignment,
+    Conflict,
+    DtypeConflict,
+    Pattern,
+    ShapeConflict,
+)
+from tdtutor.diagnosis.explanations import Explanation
 from tdtutor.diagnosis.naming import name_operand, surroundings
 from tdtutor.diagnosis.operations import Operand
-from tdtutor.diagnosis.reports import Report
 from tdtutor.diagnosis.scene import Scene
-from tdtutor.diagnosis.suspects import Suspects
 from tdtutor.diagnosis.wording import code, listing
-from tdtutor.layout.values import device_of, dtype_of
+from tdtutor.layout.values import dtype_of
 from tdtutor.render.plain import shape_text
 
 LOST_AXIS = (
-    "Find where it lost an axis, or gained one: a bare `squeeze()`, a whole-number index, a "
+    "Find where it lost a dim, or gained one: a bare `squeeze()`, a whole-number index, a "
     "reduction without `keepdim`, or one sample where a batch was meant."
 )
 WRONG_SIZE = (
@@ -51,7 +56,7 @@ def both_shapes(scene: Scene, first: Operand, second: Operand) -> str:
 
 def gone_words(operands: Sequence[Operand]) -> str:
     names = [code(each.node) for each in operands if each.node]
-    ending = "were temporaries, and are gone" if len(names) > 1 else "was a temporary, and is gone"
+    ending = "were not kept, and are gone" if len(names) > 1 else "was not kept, and is gone"
     return f"{listing(names, 3)} {ending}." if names else ""
 
 
@@ -60,28 +65,41 @@ def sizes_in_message(scene: Scene) -> tuple[int, ...]:
     return tuple(int(size) for size in found.groups() if size) if found else ()
 
 
-def conflict(
-    scene: Scene,
-    cause: str,
-    fix: str,
-    operands: Sequence[Operand],
-    sizes: tuple[int, ...] = (),
-    aspect: str = "shape",
-    is_ranked: bool = False,
-) -> Report:
-    """`is_ranked` says that the first operand is known to be the wrong one."""
+def shape_conflict(
+    operand: Operand,
+    expected: Pattern | None = None,
+    alignment: Alignment = "exact",
+    is_odd: bool | None = None,
+) -> ShapeConflict:
+    shape = operand.shape or ()
+    return ShapeConflict(
+        operand.value, shape, expected, alignment, syntax=operand.node, is_odd=is_odd
+    )
+
+
+def unlike_pair(first: Operand, second: Operand, alignment: Alignment = "exact") -> list[Conflict]:
+    """Either may be the one that should have had the other's shape."""
+    return [
+        shape_conflict(first, second.shape, alignment),
+        shape_conflict(second, first.shape, alignment),
+    ]
+
+
+def explained(
+    scene: Scene, cause: str, fix: str, operands: Sequence[Operand], conflicts: Sequence[Conflict]
+) -> Explanation:
+    """The first of the operands gives the finding its `actual`."""
     keys = [name_operand(scene, each).key for each in operands]
     keys += keys_in_hand(scene)[:1] if scene.below("Transform") else []
-    live = tuple(each.value for each in operands if each.value is not UNKNOWN)
     actual = None
     if operands and (shape := operands[0].shape) is not None:
-        facts = {"dtype": dtype_of(operands[0].value), "device": device_of(operands[0].value)}
-        actual = facts.get(aspect, shape_text(shape)) or None
-    return Report(
+        is_dtype = any(type(each) is DtypeConflict for each in conflicts)
+        actual = (dtype_of(operands[0].value) if is_dtype else shape_text(shape)) or None
+    return Explanation(
         cause,
         fix,
         key=next(filter(None, keys), None),
         actual=actual,
         details=surroundings(scene, cause),
-        suspects=Suspects(live, aspect, sizes, is_ranked or len(operands) == 1),
+        conflicts=conflicts,
     )

@@ -1,0 +1,1 @@
+"""Rules that need the trace which `watch` records."""
