@@ -17,7 +17,7 @@ _WALL = "2px solid rgba(128,128,128,0.8)"
 
 @dataclass(frozen=True, slots=True)
 class Line:
-    """One change to the input, and what it did to each result."""
+    """One part of the input, and whether it reaches each result."""
 
     label: str
     reach: tuple[Reach, ...]
@@ -25,7 +25,7 @@ class Line:
 
 @dataclass(frozen=True, slots=True, repr=False)
 class InfluenceMap(View):
-    unit: str  # what is changed, such as "row" or "step of row 2"
+    unit: str  # such as "row" or "step of row 2"
     labels: tuple[str, ...]
     lines: tuple[Line, ...]
     piece: str  # "row", "group" or "episode"
@@ -59,7 +59,7 @@ class InfluenceMap(View):
         return question + markup.table(rows, "margin-left:0") + legend
 
     def _question(self) -> str:
-        return f"Change one {self.unit} (on the left): which results move?"
+        return f"Which results does each {self.unit} (on the left) reach?"
 
     def _cell(self, text: str, place: int, style: str = "") -> str:
         wall = f"border-left:{_WALL};" if place in self.walls else ""

@@ -1,110 +1,119 @@
-"""Call the user's function again and again, each time from the same state."""
+"""Call the user's function: once as it is, followed, and then on parts of the batch."""
 
+import gc
 import random
 import sys
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from tdtutor.checks.batch.inputs import Inputs
-from tdtutor.checks.batch.results import TOLERANCE, TOLERANCES, Results, named_tensors
-from tdtutor.checks.batch.tracing import Call, Calls, Trace
-from tdtutor.checks.batch.undoing import Journal, tensors_in, writes_in_place
+from tdtutor.checks.batch.effects import Effects
+from tdtutor.checks.batch.inputs import Batch, Inputs
+from tdtutor.checks.batch.results import Results, named_tensors
+from tdtutor.checks.follow.results import judge, row_dim_of
+from tdtutor.checks.follow.session import Following
 from tdtutor.checks.seeding import accelerator_states, reseed
-from tdtutor.errors import UserError
-from tdtutor.trace.interception import Interception
+from tdtutor.trace.elements.carrying import quietly
+from tdtutor.trace.elements.labels import Labels
+from tdtutor.trace.elements.marking import is_dense, leaves
+from tdtutor.trace.graph import Graph
+from tdtutor.trace.interception import Interception, unrecorded
+from tdtutor.trace.recorder import Recorder
 
 _TAKE_DROPOUT = {"scaled_dot_product_attention", "multi_head_attention_forward"}
 _TAKE_DROPOUT |= {"lstm", "gru", "rnn_tanh", "rnn_relu"}
-# These draw until a value is accepted, so one row's data shifts the next row's numbers.
-_REJECTION_SAMPLERS = {"_standard_gamma", "_sample_dirichlet", "poisson", "binomial"}
+
+
+class Seen(NamedTuple):
+    """One result of the followed call."""
+
+    shape: tuple[int, ...]
+    labels: Labels | None
+    row_dim: int | None
 
 
 class Caller:
-    """Runs the function with dropout off and meant mixing held still, and undoes its writes."""
-
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
+        self.effects = Effects()
         self.calls = 0
-        self.tolerance = TOLERANCE
-        self.is_random = False
-        self.draws_depend_on_data = False
+        self.is_random = False  # apart from dropout
         self.saw_dropout = False
         self.saw_batch_norm = False
-        self.held: dict[Call, Tensor] = {}  # statistics of the whole batch, to use in every run
-        self._journal = Journal()
-        self._trace: Trace | None = None
-        self._calls = Calls(sys._getframe())
 
-    def first_call(self, inputs: Inputs) -> Results:
+    def followed(self, batch: Batch) -> tuple[Following, dict[str, Seen], Results]:
         """The function's own errors pass, since they have nothing to do with the check."""
-        reseed()
-        before = _random_states()
-        results = self._call(inputs)
-        self.is_random |= before != _random_states()
-        return results
+        __tracebackhide__ = True
+        recorder = Recorder()
+        with unrecorded():
+            inputs = batch.copy()
+        with Following(recorder, is_whole_program=False, is_drawn=True) as following:
+            follower = following.follower
+            follower.mark(list(leaves(inputs)), batch.said, batch.pieces).doubts_statistics = True
+            with self._calling(inputs):
+                with Interception(self._as_it_is), recorder, self.effects:
+                    returned = self.function(*inputs)
+                with quietly():
+                    judge(follower, returned)
+                    seen, results = _seen(following, returned), _copied(returned)
+                del inputs, returned
+                # A list or a buffer that has taken in the batch would take in each piece too.
+                for is_last_look in (False, True):
+                    if not follower.shadows.keys() - self.effects.assigned or self.effects.lasting:
+                        break
+                    gc.collect()
+                    if is_last_look:
+                        self.effects.lasting = "keeps some of its data after it returns"
+            return following, seen, results
 
-    def attempt(self, inputs: Inputs) -> Results | Exception:
-        """Sound code may well refuse a batch of one row, so an error is no finding."""
+    def attempt(self, inputs: Inputs, recorder: Recorder | None = None) -> Results | Exception:
+        """With dropout off and batch norm frozen, so that two calls can be compared."""
         try:
-            return self._call(inputs)
-        except UserError:
-            raise
+            with unrecorded(), self._calling(inputs):
+                before = _random_states()
+                with Interception(self._steadily), recorder or nullcontext(), self.effects:
+                    returned = self.function(*inputs)
+                self.is_random |= before != _random_states()
+                with quietly():
+                    return _copied(returned)
         except Exception as error:
-            return error.with_traceback(None)
+            return error
 
-    def traced(self, inputs: Inputs) -> Trace:
-        trace = self._trace = Trace()
-        self.attempt(inputs)
-        self._trace = None
-        return trace
+    def graph(self, inputs: Inputs) -> Graph:
+        recorder = Recorder()
+        self.attempt(inputs, recorder)
+        return recorder.graph
 
-    def _call(self, inputs: Inputs) -> Results:
+    def _calling(self, inputs: Inputs) -> AbstractContextManager[None]:
         self.calls += 1
-        self._calls = Calls(sys._getframe())
-        if self.is_random:
-            reseed()
-        with self._journal.undone_after(self.function):
-            with Interception(self._make):
-                returned = self.function(*inputs)
-            results = dict(named_tensors(returned))
-            if trace := self._trace:
-                makers = {name: trace.maker_of(tensor) for name, tensor in results.items()}
-                trace.results = {name: step for name, step in makers.items() if step}
-            return {name: each.detach().to("cpu", copy=True) for name, each in results.items()}
+        reseed()
+        stack = ExitStack()
+        with quietly():
+            copies = [leaf.value for leaf in leaves(inputs) if is_dense(leaf.value)]
+            stack.enter_context(_eagerly())
+            stack.enter_context(
+                self.effects.undone_after(set(map(torch._C._storage_address, copies)))
+            )
+        return stack  # type: ignore[return-value]
 
-    def _make(self, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        name = getattr(call, "__name__", "")
-        if name == "__get__":
-            name = getattr(call.__self__, "__name__", name)  # type: ignore[attr-defined]
-        elif name == "batch_norm" and kwargs.get("training"):
+    def _as_it_is(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        __tracebackhide__ = True
+        self.effects.before(func, args, kwargs)
+        return func(*args, **kwargs)
+
+    def _steadily(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        __tracebackhide__ = True
+        name = getattr(func, "__name__", "")
+        if name == "batch_norm" and kwargs.get("training"):
             args, kwargs = _with_running_statistics(args), kwargs | {"training": False}
             self.saw_batch_norm = True
         elif "dropout" in name or name in _TAKE_DROPOUT:
             args, kwargs = self._without_dropout(args, kwargs)
-        self.draws_depend_on_data |= name in _REJECTION_SAMPLERS
         self.is_random |= kwargs.get("generator") is not None
-        self._journal.before(call, name, args, kwargs)
-        result = call(*args, **kwargs)
-        if isinstance(result, Tensor) and result.dtype in TOLERANCES:
-            self.tolerance = max(self.tolerance, TOLERANCES[result.dtype])
-        if self._trace or self.held:
-            self._note(name, (*args, *kwargs.values()), result)
-        return result
-
-    def _note(self, name: str, args: tuple[Any, ...], result: Any) -> None:
-        operands = list(tensors_in(args))
-        if "empty" in name and isinstance(result, Tensor):
-            result.data.zero_()  # What was left in the memory would look like a difference.
-        for tensor in operands[:1] if writes_in_place(name) else tensors_in(result):
-            call, frame = self._calls.next(name, sys._getframe(3))
-            if call in self.held and tensor.numel() == 1:
-                tensor.data.copy_(self.held[call].reshape(tensor.shape))
-            if self._trace:
-                self._trace.add(call, frame, operands, tensor)
+        return self._as_it_is(func, args, kwargs)
 
     def _without_dropout(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -115,6 +124,30 @@ class Caller:
         if any([*rates, *(kwargs[key] for key in named)]):
             self.saw_dropout |= kwargs.get("training", True)
         return tuple(0.0 if type(each) is float else each for each in args), kwargs | named
+
+
+def _seen(following: Following, returned: Any) -> dict[str, Seen]:
+    seen = {}
+    for name, tensor in named_tensors(returned):
+        labels, batch = following.follower.labels_of(tensor) or (None, None)
+        row_dim = row_dim_of(tensor, labels, batch.pieces) if labels is not None and batch else None
+        seen[name] = Seen(tuple(tensor.shape), labels, row_dim)
+    return seen
+
+
+def _copied(returned: Any) -> Results:
+    return {name: each.detach().to("cpu", copy=True) for name, each in named_tensors(returned)}
+
+
+@contextmanager
+def _eagerly() -> Iterator[None]:
+    """Compiled code runs as written, so that it is followed and no piece is compiled afresh."""
+    with (
+        torch.compiler.set_stance("force_eager")
+        if "torch._dynamo" in sys.modules
+        else nullcontext()
+    ):
+        yield
 
 
 def _with_running_statistics(args: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -1,33 +1,31 @@
-"""Take the laws in turn, stop at the first that breaks, and say what was tried."""
+"""Follow one call, make the experiments that are left, and say what was and was not tested."""
 
 from dataclasses import replace
 
-from tdtutor.checks.batch import inputs as edits
-from tdtutor.checks.batch import laws, locating, mapping, sharing, wording
-from tdtutor.checks.batch.experiment import Difference, Experiment
-from tdtutor.checks.batch.laws import Leak
-from tdtutor.checks.batch.locating import Place
-from tdtutor.checks.batch.pieces import Partition, Piece, partitions_of, rows_or_groups
-from tdtutor.checks.batch.tracing import standardising
+from tdtutor.checks.batch import mapping, wording
+from tdtutor.checks.batch.calling import Caller, Seen
+from tdtutor.checks.batch.experiments import Experiments, Failure
+from tdtutor.checks.batch.inputs import Batch
+from tdtutor.checks.batch.results import Results
+from tdtutor.checks.follow.session import Following
 from tdtutor.course.teaching import with_lesson
 from tdtutor.records import Finding
 from tdtutor.render import markup
 from tdtutor.render.facts import Facts
 from tdtutor.render.findings import Findings
 from tdtutor.render.influence import InfluenceMap
-from tdtutor.render.plain import count, shape_text
+from tdtutor.render.plain import count
+from tdtutor.trace.elements import labels as ch
+from tdtutor.trace.elements.events import Kind
+from tdtutor.trace.elements.follower import Leak
+from tdtutor.trace.interception import unrecorded
 
-_WORDS = {
-    "saw_dropout": "Dropout was switched off for the check.",
-    "saw_batch_norm": "Batch norm in training mixes rows on purpose. To see past it, the check "
-    "used its running statistics.",
-    "is_random": "The function draws random numbers, so nothing was run alone or without its "
-    "padding. Only a leak that other values cause could be seen.",
-}
+# Labels settle the leaks, so an experiment looks only for a gross difference, well above TF32's.
+_TOLERANCE, _HALF_TOLERANCE = 5e-3, 8e-2
 
 
 class BatchCheck(Findings):
-    """`judged` is false if nothing could be tried; no finding then means nothing."""
+    """`judged` is false if a law that applies was not tested; no finding then means little."""
 
     influence: InfluenceMap | None = None
     judged = True
@@ -47,207 +45,154 @@ class BatchCheck(Findings):
             return drawn + super().html()
         title, _, said = self.nothing.partition(". ")
         body = markup.line(markup.prose(said))
-        body += "".join(markup.line(markup.faint(note)) for note in self.notes)
+        body += "".join(markup.line(markup.prose(note)) for note in self.notes)
         return drawn + markup.card("good" if self.judged else "warn", title, body)
 
 
-class Examination:
-    def __init__(self, experiment: Experiment) -> None:
-        self.experiment = experiment
-        self.caller = experiment.caller
-        self.tried: list[str] = []
-        self.notes: list[str] = []
-        self.influence: InfluenceMap | None = None
+def examine(caller: Caller, batch: Batch) -> BatchCheck:
+    __tracebackhide__ = True
+    pieces = batch.pieces
+    pieces.units = mapping.units_around(pieces)
+    if holder := batch.holder:
+        caller.effects.lasting = f"is given a `{holder}`, which it may change"
+    following, seen, results = caller.followed(batch)
+    dtypes = {node.dtype for node in following.follower.graph.nodes.values()}
+    tolerance = _HALF_TOLERANCE if dtypes & {"bfloat16", "float16"} else _TOLERANCE
+    with unrecorded():
+        experiments = Experiments(caller, batch, seen, tolerance)
+        untested = _obstacles(following, seen, results)
+        finding = None
+        if following.findings:
+            leak = following.leaks[0]
+            finding = _with_values(following.findings[0], leak, experiments)
+            seen = _seen_around(leak, caller, batch, seen)
+        elif any(result.numel() and not result.isnan().all() for result in results.values()):
+            finding = _experiment(experiments, following)
+    untested = [] if finding else list(dict.fromkeys(untested + experiments.untested))
 
-    def run(self) -> BatchCheck:
-        obstacle = self._obstacle()
-        finding = None if obstacle else self._first_finding()
-        if finding and not self.experiment.repeats():
-            obstacle = (
-                "The function gives another result when it is called again with the same inputs "
-                "and seed. Seed its own random generator, or reset its state, inside it."
-            )
-        elif not (obstacle or finding or self.tried):
-            obstacle = "No test could be made on this function and these inputs."
-        if obstacle:
-            checked = BatchCheck(nothing=f"Not judged. {obstacle}")
-        else:
-            checked = BatchCheck(
-                [with_lesson(finding)] if finding else [],
-                nothing=f"No leak found. Tried: {'; '.join(self.tried)}.",
-            )
-            checked.influence = self.influence
-        checked.judged, checked.calls = not obstacle, self.caller.calls
-        checked.notes = [words for flag, words in _WORDS.items() if getattr(self.caller, flag)]
-        checked.notes += [*dict.fromkeys(self.notes), *self.experiment.notes.values()]
-        return checked
+    noun = pieces.noun if pieces.ends is None else pieces.episode_noun
+    steps = ", step by step" * pieces.is_causal
+    tried = "; ".join([f"{count(pieces.size, noun)} followed{steps}", *experiments.tried])
+    verdict = (
+        "Not judged. No leak was seen, but not all was tested." if untested else "No leak found."
+    )
+    checked = BatchCheck([with_lesson(finding)] if finding else [], f"{verdict} Tried: {tried}.")
+    checked.judged, checked.calls = not untested, caller.calls
+    checked.notes = list(dict.fromkeys([*untested, *_notes(caller, following, bool(finding))]))
+    checked.influence = None if following.gaps or untested else mapping.influence(pieces, seen)
+    if checked.influence and checked.influence.unit == "row" and not pieces.real.all():
+        moved = experiments.moved_by_padding
+        checked.influence = mapping.with_padding(checked.influence, seen, moved)
+    return checked
 
-    def _obstacle(self) -> str:
-        results = self.experiment.baseline.values()
-        if not any(result.numel() for result in results):
-            return (
-                "The function returned no numbers. Return a dense tensor, or a container of them."
-            )
-        if all(result.isnan().all() for result in results):
-            return "The result is NaN throughout. `watch(values=True)` finds the first NaN."
-        if self.caller.draws_depend_on_data:
-            return (
-                "The function samples by rejection, as Beta, Gamma and Poisson do, so each row "
-                "shifts the others' random numbers. Return the distribution's parameters."
-            )
-        return ""
 
-    def _first_finding(self) -> Finding | None:
-        experiment, grid = self.experiment, self.experiment.grid
-        partitions = partitions_of(grid)
-        for partition in partitions:
-            if partition.kind != "episode" and not self.caller.is_random:
-                piece = partition.piece(0)
-                if results := experiment.alone(piece, f"{partition.kind}s alone"):
-                    experiment.find_row_axes(piece, results)
-            if experiment.results_for(partition):
-                finding = self._pieces(partition, is_drawn=partition is partitions[-1])
-            else:
-                finding = self._reduced(partition)
-            if finding:
-                return finding
-        return None if grid.real.all() or self.caller.is_random else self._padding()
+def _obstacles(following: Following, seen: dict[str, Seen], results: Results) -> list[str]:
+    if not any(result.numel() for result in results.values()):
+        return ["The function returned no numbers. Return a dense tensor, or a container of them."]
+    if all(result.isnan().all() for result in results.values()):
+        return ["The result is NaN throughout. `watch(values=True)` finds the first NaN."]
+    if following.gaps or any(batch.has_arrived for batch in following.follower.batches):
+        return following.gaps
+    return ["Not followed: no number in the result came from the inputs by way of torch."]
 
-    def _pieces(self, partition: Partition, is_drawn: bool) -> Finding | None:
-        experiment = self.experiment
-        leak = laws.leak_between_halves(experiment, partition)
-        if leak and self._hold_statistics(partition):
-            leak = laws.leak_between_halves(experiment, partition)
-        if leak or is_drawn:
-            self.influence, leak = mapping.influence(experiment, partition, leak)
-        has_moved = leak is not None
-        leak, ran = laws.with_pieces_alone(experiment, partition, leak)
-        if leak:
-            if self.influence is None:
-                self.influence, _ = mapping.influence(experiment, partition, leak)
-            place = self._meeting(leak) if has_moved else self._parting(leak)
-            finding = wording.leak_finding(leak, place, self.caller.tolerance, has_rows=True)
-            return wording.unless_shared(
-                finding, sharing.inputs_that_would_explain(experiment, leak)
-            )
-        kind = partition.kind
-        if ran:
-            self.tried.append(f"{ran} of {count(partition.size, kind)} alone")
-        if experiment.saw_change:
-            self.tried.append(f"every {kind} with other {kind}s changed")
-        if left := [
-            name for name in experiment.baseline if name not in experiment.results_for(partition)
-        ]:
-            self.notes.append(f"Not divided into {partition.kind}s: `{'`, `'.join(left[:3])}`.")
+
+def _experiment(experiments: Experiments, following: Following) -> Finding | None:
+    caller, (batch, *_) = experiments.caller, following.follower.batches
+    if caller.effects.lasting:
+        experiments.untested.append(_once(caller))
         return None
-
-    def _reduced(self, partition: Partition) -> Finding | None:
-        """A loss has no rows left, so look at how the pieces combine in it."""
-        experiment, kind = self.experiment, partition.kind
-        name, result = next(iter(experiment.baseline.items()))
-        if result.numel() > 1 and kind != "episode" and not self._is_summary(partition, name):
-            self.notes.append(
-                f"The result has shape {shape_text(result.shape)}, and the batch has "
-                f"{count(partition.grid.rows, 'row')}. Reshape it to have a row axis."
-            )
-            return None
-        found = laws.terms_interact(experiment, partition)
-        if found and self._hold_statistics(partition):
-            found = laws.terms_interact(experiment, partition)
-        pieces = count(partition.size, kind)
-        if not found:
-            if "other values" not in experiment.notes:
-                self.tried.append(f"{pieces}, each of which adds a term of its own to the result")
-            return None
-        name, cells = found
-        place = locating.where_they_meet(experiment, name, cells, partition.grid.real & ~cells)
-        if place and place.has_met and place.keeps_rows:
-            leak = Leak(partition, 0, name)
-            return wording.leak_finding(leak, place, self.caller.tolerance, has_rows=False)
-        self.tried.append(f"{pieces}, which meet only where the result is reduced")
-        self.notes.append(
-            f"The result is no plain sum or mean over {kind}s. For a closer check, return each "
-            f"{kind}'s term. `watch()` sees a broadcast inside a loss."
+    if isinstance(error := experiments.baseline, Exception):
+        experiments.could_not("a second call", error, "Call `model.eval()` first.")
+        return None
+    compares = not (caller.is_random or batch.has_statistic)
+    found = experiments.owners_alone(compares)
+    if not found and not caller.is_random:
+        found = (compares and experiments.episodes_alone()) or experiments.without_padding()
+    if isinstance(found, Failure):
+        return wording.failure_finding(found)
+    if found and experiments.repeats():
+        return wording.difference_finding(found, experiments, not following.gaps)
+    if found:
+        experiments.untested.append(
+            "The function gives another result when it is called again with the same inputs and "
+            "seed. Seed its own random generator, or reset its state, inside it."
         )
-        return None
+    if caller.is_random:
+        experiments.untested.append(
+            "Not compared: pieces alone, since the function draws random numbers. Return what it "
+            "samples from, such as the logits."
+        )
+    return None
 
-    def _is_summary(self, partition: Partition, name: str) -> bool:
-        alone = self.experiment.alone(partition.piece(0), f"{partition.kind}s alone") or {}
-        return name in alone and alone[name].shape == self.experiment.baseline[name].shape
 
-    def _padding(self) -> Finding | None:
-        # Statistics that count the padding are a leak, so let them move again.
-        self.caller.held = {}
-        self.experiment.forget_runs()
-        partition = rows_or_groups(self.experiment.grid)
-        leak, rows, extended = laws.padding_leak(self.experiment, partition)
-        if leak and (retried := self._sparing_unpadded_tokens(partition)):
-            leak, rows, extended = retried
-        if rows and self.influence and self.influence.piece != "episode":
-            self.influence = mapping.with_padding(self.influence, rows)
-        if leak:
-            self._note_what_was_cut()
-            grid = replace(partition.grid, real=partition.grid.real.new_ones(1, leak.size))
-            crop = locating.cropping(grid, Piece("", [], leak.steps))
-            place = self._parts(leak.padded, leak.trimmed, leak.difference, crop)
-            moved = self.experiment.moved(~partition.grid.real, [leak.difference.result])
-            is_width = bool(moved) and not any(cells.any() for cells in (moved or {}).values())
-            return wording.padding_finding(leak, place, self.caller.tolerance, is_width)
-        self.tried += [f"{count(len(rows), 'row')} without padding"] * bool(rows)
-        self.tried += ["the batch with more padding"] * extended
-        return None
+def _once(caller: Caller) -> str:
+    return (
+        f"The function {caller.effects.lasting}. That cannot be undone, so it was called once, "
+        "and its effects stand. To try pieces alone, leave that step out."
+    )
 
-    def _sparing_unpadded_tokens(self, partition: Partition) -> laws.PaddingTest | None:
-        """Test again with prompts left whole, if they are as wide as the replies and that runs."""
-        experiment, grid, notes = self.experiment, self.experiment.grid, dict(self.experiment.notes)
-        if not edits.has_unpadded_tokens(experiment.inputs, grid):
-            return None
-        experiment.grid = replace(grid, spares_unpadded=True)
-        leak, rows, extended = laws.padding_leak(experiment, partition)
-        if not rows:
-            experiment.grid, experiment.notes = grid, notes
-            return None
-        self.notes.append("Tokens that are not padded as `mask` says kept their full width.")
-        return leak, rows, extended
 
-    def _note_what_was_cut(self) -> None:
-        grid = self.experiment.grid
-        if (cut := edits.count_timed_data(self.experiment.inputs, grid)) > 1:
-            self.notes.append(
-                f"Besides masks, {cut} input tensors have {grid.steps} steps, and all were cut. "
-                "If one has that size by chance, as prompts beside replies may, give it another."
-            )
+def _with_values(finding: Finding, leak: Leak, experiments: Experiments) -> Finding:
+    """With one piece's result alone and in the batch, where that shows the leak."""
+    example, kind = leak.example, leak.event.kind
+    if kind in (Kind.FUTURE, Kind.TARGET) or experiments.caller.effects.lasting:
+        return finding
+    if isinstance(experiments.baseline, Exception) or experiments.caller.is_random:
+        return finding
+    difference = None
+    if kind in (Kind.PADDING, Kind.PADDED_ROW):
+        difference = experiments.without_padding()
+    else:
+        is_rows = bool(ch.mixes_rows(example)) or example[ch.HIGHEST_EPISODE] == 0
+        high, low = example[:2] if is_rows else example[2:4]
+        for number in (ch.TOP - low, high - 1):
+            cut = experiments.owner(number) if is_rows else experiments.episode(number)
+            if not difference and not isinstance(results := experiments.run(cut), Exception):
+                difference = experiments.difference("row", cut, results)
+    if difference is None:
+        return finding
+    values = wording.values_text(difference, experiments.tolerance, difference.cut.name)
+    return replace(finding, cause=f"{finding.cause}\n{values}")
 
-    def _hold_statistics(self, partition: Partition) -> bool:
-        """Standardising over the whole batch is meant, unless groups say where it should stop."""
-        if partition.grid.groups is not None or self.caller.held:
-            return False
-        self.caller.held = standardising(self.experiment.traced(), partition.grid.real)
-        if self.caller.held:
-            self.experiment.forget_runs()
-            self.notes.append(
-                "Values are standardised over the whole batch, as advantages often are. That was "
-                "taken as meant, and its mean and deviation were held still. If each row should "
-                "have its own, give them a `dim`."
-            )
-        return bool(self.caller.held)
 
-    def _meeting(self, leak: Leak) -> Place | None:
-        victim = leak.partition.cells(leak.victim)
-        others = leak.partition.grid.real & ~victim
-        source = others if leak.source is None else leak.partition.cells(leak.source)
-        return locating.where_they_meet(self.experiment, leak.result, source, victim)
+def _seen_around(
+    leak: Leak, caller: Caller, batch: Batch, seen: dict[str, Seen]
+) -> dict[str, Seen]:
+    """Follow it again if the map's rows or steps are not those of the leak."""
+    pieces, example = batch.pieces, leak.example
+    if leak.event.kind in (Kind.PADDING, Kind.PADDED_ROW):
+        row, by_step = int(example[ch.PADDING]) - 1, False
+    elif pieces.episodes is not None and not ch.mixes_rows(example) and example[ch.HIGHEST_EPISODE]:
+        row, by_step = (
+            int((pieces.episodes == example[ch.HIGHEST_EPISODE] - 1).any(1).argmax()),
+            True,
+        )
+    else:
+        row = int((pieces.owners == ch.TOP - example[ch.LOWEST]).argmax())
+        by_step = leak.event.kind in (Kind.FUTURE, Kind.TARGET)
+    units = mapping.units_around(pieces, row, by_step)
+    if (units == pieces.units).all():
+        return seen
+    if caller.effects.lasting:
+        return {}
+    pieces.units = units
+    return caller.followed(batch)[1]
 
-    def _parting(self, leak: Leak) -> Place | None:
-        assert leak.difference
-        inputs, grid = self.experiment.inputs, self.experiment.grid
-        piece = leak.partition.piece(leak.victim)
-        wider = edits.alone(inputs, grid, replace(piece, steps=None)) if piece.steps else None
-        alone, crop = edits.alone(inputs, grid, piece), locating.cropping(grid, piece)
-        return self._parts(wider or self.experiment.copy(), alone, leak.difference, crop)
 
-    def _parts(
-        self, wider: edits.Inputs, alone: edits.Inputs, difference: Difference, crop: locating.Crop
-    ) -> Place | None:
-        whole, part = self.caller.traced(wider), self.caller.traced(alone)
-        return locating.where_runs_part(whole, part, difference.result, crop, self.caller.tolerance)
+def _notes(caller: Caller, following: Following, has_finding: bool) -> list[str]:
+    notes = [_once(caller)] if caller.effects.lasting else []
+    if has_finding:
+        return notes + following.gaps
+    if caller.saw_dropout:
+        notes.append("Dropout was switched off to compare pieces.")
+    if caller.saw_batch_norm:
+        notes.append(
+            "Batch norm in training mixes rows on purpose. Pieces were compared on its running "
+            "statistics."
+        )
+    if following.follower.batches[0].has_statistic:
+        notes.append(
+            "A statistic of the whole batch returns to each row, as when advantages are "
+            "standardised. That was taken as meant. If each row should have its own, give it a `dim`."
+        )
+    return notes

@@ -1,9 +1,9 @@
-"""Copies of the inputs: one piece of them, some cells changed, or more padding."""
+"""Copies of the inputs: whole, or cut down to some rows and steps."""
 
 import copy
 import dataclasses
-from collections.abc import Callable, MutableMapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,14 +11,94 @@ from torch import Tensor
 
 from tdtutor.adapters.objects import is_a
 from tdtutor.adapters.tensordict import is_tensorclass, is_tensordict
-from tdtutor.checks.batch.pieces import Grid, Piece, cells_first
-from tdtutor.checks.batch.undoing import tensors_in
 from tdtutor.errors import UserError
 from tdtutor.layout.describing import DEEPEST
+from tdtutor.trace.elements.marking import Layout, describe, is_dense, is_group_ids, leaves
+from tdtutor.trace.elements.pieces import Description
 
 Inputs = tuple[Any, ...]
 
-EXTRA_PADDING = 2
+
+class Cut(NamedTuple):
+    """A part of the batch that is run by itself."""
+
+    name: str
+    rows: list[int]
+    steps: slice = slice(None)
+
+
+class Batch:
+    def __init__(self, inputs: Inputs, said: Description) -> None:
+        self.inputs, self.said = inputs, said
+        first = inputs[0] if inputs else None
+        if type(first) is list and len({each.value.shape[:1] for each in leaves(first)}) > 1:
+            raise UserError(
+                "The first input is a list of tensors that differ in length. Stack or pad them."
+            )
+        found = list(leaves(self.copy()))
+        self.pieces = describe(found, said)
+        self.layout = Layout(found, self.pieces)
+        places = [self.layout.place_of(leaf.value) for leaf in found]
+        self.has_values_by_row = any(place and place.time_dim is None for place in places)
+        if not self.pieces.is_divided:
+            raise UserError(
+                "This batch is all one piece, so nothing could leak. Pass two or more rows, groups "
+                "or episodes, or a `mask` with some padding."
+            )
+
+    def copy(self) -> Inputs:
+        return rebuilt(self.inputs, Tensor.clone)
+
+    def cut(self, cut: Cut) -> Inputs:
+        pieces = self.pieces
+
+        def part(tensor: Tensor) -> Tensor:
+            if (place := self.layout.place_of(tensor)) is None:
+                return tensor.clone()
+            # Ids index the groups that are left. One out of range would end a CUDA context.
+            if not tensor.is_meta and is_group_ids(tensor, self.said):
+                return tensor[cut.rows].unique(return_inverse=True)[1].to(tensor.dtype)
+            if place.time_dim is not None:
+                own, kept = range(pieces.steps)[place.steps], range(pieces.steps)[cut.steps]
+                start, stop = (
+                    min(max(at - own.start, 0), len(own)) for at in (kept.start, kept.stop)
+                )
+                tensor = tensor.narrow(place.time_dim, start, stop - start)
+            rows = np.unique(pieces.owners[cut.rows]).tolist() if place.is_by_group else cut.rows
+            return tensor[(slice(None),) * place.row_dim + (rows,)].contiguous()
+
+        return rebuilt(self.inputs, part, (pieces.rows, cut.rows))
+
+    @property
+    def holder(self) -> str:
+        """The type of an input that holds tensors and cannot be copied, such as a cache."""
+        return next((type(each).__name__ for each in _objects(self.inputs) if _holds(each, 4)), "")
+
+
+def _objects(value: Any) -> Iterator[Any]:
+    if isinstance(value, Mapping | list | tuple) and not is_tensordict(value):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _objects(item)
+    elif not (callable(value) or isinstance(value, Tensor) or dataclasses.is_dataclass(value)):
+        yield from [value] * (not is_tensordict(value) and hasattr(value, "__dict__"))
+
+
+def _holds(value: Any, depth: int) -> bool:
+    if isinstance(value, Tensor) or is_a(value, "Cache"):
+        return True
+    items = value if isinstance(value, list | tuple) else getattr(value, "__dict__", {}).values()
+    return depth > 0 and any(_holds(item, depth - 1) for item in items)
+
+
+def _require_dense(tensor: Tensor) -> None:
+    if tensor.is_meta:
+        raise UserError("An input is on the meta device, and has no data. Pass real values.")
+    if not is_dense(tensor):
+        raise UserError(
+            "An input is a nested, sparse or quantized tensor, which `check_batch` cannot cut "
+            "into pieces. Pass it dense, with `mask=` for any padding, and convert it inside "
+            "the function."
+        )
 
 
 def rebuilt(
@@ -40,8 +120,7 @@ def rebuilt(
     if isinstance(value, torch.nn.Parameter):
         return value
     if isinstance(value, Tensor):
-        if value.is_meta:
-            raise UserError("An input is on the meta device, and has no data. Pass real values.")
+        _require_dense(value)
         return edit(value.detach()).requires_grad_(value.requires_grad)
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         return edit(torch.from_numpy(value.copy())).numpy()
@@ -73,116 +152,6 @@ def rebuilt(
     return value
 
 
-def shapes_in(inputs: Inputs) -> list[tuple[int, ...]]:
-    """The shape of every tensor, in order. Refuses those that cannot be cut into pieces."""
-    shapes = []
-
-    def note(tensor: Tensor) -> Tensor:
-        if tensor.is_nested or tensor.layout != torch.strided or tensor.is_quantized:
-            raise UserError(
-                "An input is a nested, sparse or quantized tensor, which `check_batch` cannot cut "
-                "into pieces. Pass it dense, with `mask=` for any padding, and convert it inside "
-                "the function."
-            )
-        shapes.append(tuple(tensor.shape))
-        return tensor
-
-    first = inputs[0] if inputs else None
-    if isinstance(first, list) and len({item.shape[:1] for item in tensors_in(first)}) > 1:
-        raise UserError(
-            "The first input is a list of tensors that differ in length. Stack or pad them."
-        )
-    rebuilt(inputs, note)
-    return shapes
-
-
-def count_timed_data(inputs: Inputs, grid: Grid) -> int:
-    """How many tensors have a time axis, other than masks, flags and positions."""
-    found = []
-
-    def note(tensor: Tensor) -> Tensor:
-        axes = grid.axes_of_input(tensor)
-        if axes[1] is not None and not tensor.is_meta:
-            found.append(not _marks_the_pieces(cells_first(tensor, axes), grid))
-        return tensor
-
-    rebuilt(inputs, note)
-    return sum(found)
-
-
-def has_unpadded_tokens(inputs: Inputs, grid: Grid) -> bool:
-    """Some tokens are padded as the mask says and others are not, as replies and prompts are."""
-    counts = set()
-
-    def note(tensor: Tensor) -> Tensor:
-        counts.add(min(grid.count_pad_ids(tensor), 2))
-        return tensor
-
-    rebuilt(inputs, note)
-    return counts >= {1, 2}
-
-
-def alone(inputs: Inputs, grid: Grid, piece: Piece) -> Inputs:
-    def cut(tensor: Tensor) -> Tensor:
-        row_axis, time_axis = grid.axes_of_input(tensor)
-        if time_axis is not None and piece.steps:
-            tensor = tensor[(slice(None),) * time_axis + (piece.steps,)]
-        if row_axis is not None:
-            tensor = tensor[(slice(None),) * row_axis + (piece.rows,)]
-        return tensor.clone(memory_format=torch.contiguous_format)
-
-    return rebuilt(inputs, cut, (grid.rows, piece.rows))
-
-
-def changed(inputs: Inputs, grid: Grid, *parts: Tensor) -> Inputs:
-    """Other values in each part's cells, taken from the rest of the data so tokens stay valid."""
-    moves = []
-    for cells in parts:
-        own, others = cells.nonzero(), (grid.real & ~cells).nonzero()
-        # Half a turn away, since neighbours are often alike.
-        lent = others[(torch.arange(len(own)) + len(others) // 2) % len(others)]
-        moves.append((own, lent, (cells == grid.real).all(1)[own[:, 0]]))
-
-    def replace(tensor: Tensor) -> Tensor:
-        result = tensor.clone()
-        row_axis, time_axis = axes = grid.axes_of_input(tensor)
-        is_shared = row_axis is None and (grid.row_axis is not None or time_axis is None)
-        if tensor.is_meta or is_shared:
-            return result
-        data, target = cells_first(tensor, axes), cells_first(result, axes)
-        is_by_row = time_axis is None and grid.time_axis is not None
-        # Beside data over time, a float for each row is a first state, and an integer a length.
-        if _marks_the_pieces(data, grid) or (is_by_row and not tensor.is_floating_point()):
-            return result
-        for own, lent, in_whole_row in moves:
-            if is_by_row:
-                own, lent = (each[in_whole_row] * torch.tensor([1, 0]) for each in (own, lent))
-            target[own.unbind(1)] = _unlike(data[own.unbind(1)], data[lent.unbind(1)], data)
-        for separator in _separators(data, grid):
-            target.copy_(data.where((data == separator) | (target == separator), target))
-        return result
-
-    return rebuilt(inputs, replace)
-
-
-def more_padded(inputs: Inputs, grid: Grid, on_the_left: bool) -> Inputs:
-    """Every row with more of the padding that some row already has on that side."""
-    edge = 0 if on_the_left else -1
-    padded_row = int((~grid.real[:, edge]).nonzero()[0])
-
-    def pad(tensor: Tensor) -> Tensor:
-        row_axis, time_axis = grid.axes_of_input(tensor)
-        if time_axis is None:
-            return tensor.clone()
-        padding = tensor.narrow(time_axis, edge, 1)
-        if row_axis is not None:
-            padding = padding.narrow(row_axis, padded_row, 1).expand_as(padding)
-        extra = [padding] * EXTRA_PADDING
-        return torch.cat([*extra, tensor] if on_the_left else [tensor, *extra], time_axis)
-
-    return rebuilt(inputs, pad)
-
-
 def _entries(tensordict: Any) -> list[tuple[str, Any]]:
     try:
         return [(key, tensordict.get(key)) for key in list(tensordict.keys())]
@@ -197,54 +166,3 @@ def _holds_rows(items: list[Any], rows: int) -> bool:
     return len(items) == rows and not all(
         getattr(item, "shape", ())[:1] == (rows,) for item in items
     )
-
-
-def _unlike(own: Tensor, lent: Tensor, view: Tensor) -> Tensor:
-    """`lent`, with other values still wherever it equals `own`, as rewards of 0 or 1 often do."""
-    if own.numel() == 0 or not (alike := _same_cells(own, lent)).any():
-        return lent
-    pool = view.flatten(0, 1)
-    differing = pool[~_same_cells(pool, pool[:1])]
-    if len(differing) == 0:
-        return lent / 2 if lent.is_floating_point() else lent
-    lent[alike] = pool[0]
-    lent[_same_cells(own, lent)] = differing[0]
-    return lent
-
-
-def _separators(data: Tensor, grid: Grid) -> list[Tensor]:
-    """A token that ends or starts every episode, from which the function may find them."""
-    if grid.ends is None or data.is_floating_point() or data.shape != grid.ends.shape:
-        return []
-    at_edges = data[grid.ends].unique(), data[:, 1:][grid.ends[:, :-1]].unique()
-    return [values[0] for values in at_edges if len(values) == 1]
-
-
-def _same_cells(first: Tensor, second: Tensor) -> Tensor:
-    return (first == second).reshape(len(first), -1).all(1)
-
-
-def _marks_the_pieces(view: Tensor, grid: Grid) -> bool:
-    """Masks, flags, positions and ids say where the pieces are, so they must stay as they are."""
-    if view.shape[2:].numel() != 1:
-        return view.dtype == torch.bool and grid.time_axis is not None
-    values = view.reshape(view.shape[:2]).cpu()
-    if grid.groups is not None and values.shape[1] == 1 and not values.is_floating_point():
-        first_of_group = torch.zeros_like(values).index_copy(0, grid.groups, values)
-        if torch.equal(first_of_group[grid.groups], values):
-            return True
-    if grid.time_axis is None or values.shape != grid.real.shape:
-        return False
-    if values.dtype == torch.bool:
-        return True
-    inside = grid.real[:, 1:] & grid.real[:, :-1]
-    edges = ~grid.real
-    if grid.ends is not None:
-        inside = inside & ~grid.ends[:, :-1]
-        edges = edges | grid.ends | grid.ends.roll(1, 1)
-        edges[:, 0] = True
-    away = values[~edges]
-    if (values == 0).any() and ((values == 0) | (values == 1)).all() and len(away.unique()) < 2:
-        return True
-    rises = values.diff(dim=1)[inside]
-    return not values.is_floating_point() and (not rises.any() or bool((rises == 1).all()))

@@ -14,8 +14,6 @@ from tdtutor.layout.describing import DEEPEST
 
 Results = dict[str, Tensor]
 
-TOLERANCES = {torch.float16: 2e-2, torch.bfloat16: 8e-2}
-TOLERANCE = 1e-4
 _NOISE = 2e-6  # what is left of a difference that should be zero
 _MOST_SHOWN = 4
 
@@ -52,20 +50,21 @@ def differing(first: Tensor, second: Tensor, tolerance: float) -> Tensor:
     unequal = first != second
     if not (first.is_floating_point() or first.is_complex()) or not unequal.any():
         return unequal
-    size = first.abs().nan_to_num(0, 0, 0)
+    size = torch.maximum(first.abs(), second.abs()).double().nan_to_num(0, 0, 0)
     # Rounding follows the size of typical values, and a mask's -1e9 is not one of them.
     typical = size.flatten()[:: max(1, size.numel() // 500) | 1].median()
     close = (first - second).abs() <= tolerance * (size + typical) + _NOISE
     return unequal & ~close & ~(first.isnan() & second.isnan())
 
 
-def window(whole: Tensor, part: Tensor, size: int, steps: slice) -> Tensor | None:
+def narrowed(whole: Tensor, part: Tensor, size: int, steps: slice) -> Tensor | None:
     """The stretch of `whole` that a run on `steps` out of `size` gave as `part`."""
-    if whole.ndim != part.ndim:
+    kept = range(size)[steps]
+    if whole.ndim != part.ndim:  # It may have squeezed a batch of one.
         return whole.reshape(part.shape) if whole.numel() == part.numel() else None
-    for axis, (length, kept) in enumerate(zip(whole.shape, part.shape, strict=True)):
-        if length - kept == size - (steps.stop - steps.start) and length != kept:
-            whole = whole.narrow(axis, steps.start, kept)
+    for dim, (length, left) in enumerate(zip(whole.shape, part.shape, strict=True)):
+        if length - left == size - len(kept) and length != left:
+            whole = whole.narrow(dim, kept.start, left)
     return whole if whole.shape == part.shape else None
 
 

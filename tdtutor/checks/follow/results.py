@@ -19,14 +19,16 @@ def judge(follower: Follower, result: Any) -> None:
     with quietly():
         tensors = [leaf.value for leaf in leaves(result) if isinstance(leaf.value, Tensor)]
         found = [(tensor, *each) for tensor in tensors if (each := follower.labels_of(tensor))]
-        has_rows = any(_row_dim(t, labels, batch.pieces) is not None for t, labels, batch in found)
+        has_rows = any(
+            row_dim_of(t, labels, batch.pieces) is not None for t, labels, batch in found
+        )
         for tensor, labels, batch in found:
             follower.flow.batch, follower.flow.operation = batch, ""
             labels = _as_result(follower, tensor, labels, batch, has_rows)
             follower.settle(labels, batch, follower.graph.node_of(tensor))
 
 
-def _row_dim(tensor: Tensor, labels: Labels, pieces: Pieces) -> int | None:
+def row_dim_of(tensor: Tensor, labels: Labels, pieces: Pieces) -> int | None:
     """The dim with one entry for each row: where the inputs have it, unless the labels differ."""
     dims = [dim for dim, size in enumerate(tensor.shape) if size == pieces.rows]
     in_order = [dim for dim in dims if _is_in_order(labels, dim, pieces)]
@@ -48,11 +50,12 @@ def _as_result(
     follower: Follower, tensor: Tensor, labels: Labels, batch: Batch, has_rows: bool
 ) -> Labels:
     flow, pieces = follower.flow, batch.pieces
-    row_dim, time_dim = _row_dim(tensor, labels, pieces), pieces.time_dim
+    row_dim, time_dim = row_dim_of(tensor, labels, pieces), pieces.time_dim
     is_timed = pieces.is_flat or (
         time_dim is not None
         and time_dim != row_dim
         and tensor.shape[time_dim : time_dim + 1] == (pieces.steps,)
+        and (ch.varies(labels, time_dim) or pieces.ends is None)
     )
     if (code := int(labels[ch.POOLED].max())) > SHARED:
         pool = flow.events.of(code)
@@ -62,9 +65,9 @@ def _as_result(
         is_beside_rows = has_rows and pool.kind is Kind.SUM and tensor.ndim > 1 == len(tensor)
         if tensor.ndim and (is_in_place or is_beside_rows or (is_by_row and tensor.numel() > 1)):
             labels = flow.into_layer(labels)
+    by_step, by_row = pieces.labels(is_drawn=False)
     if row_dim is None:
         return labels  # flattened or selected, so no position says whose it should be
-    by_step, by_row = pieces.labels(is_drawn=False)
     own = placed(
         by_step if is_timed else by_row, tensor.ndim, row_dim, time_dim if is_timed else None
     )

@@ -9,7 +9,7 @@ from tdtutor.records import Finding
 from tdtutor.render.findings import place_text
 from tdtutor.render.plain import count
 from tdtutor.trace.elements.events import Kind
-from tdtutor.trace.elements.follower import MOST_CALLS, Follower
+from tdtutor.trace.elements.follower import MOST_CALLS, Follower, Leak
 from tdtutor.trace.recorder import Recorder
 
 _MOST_NOTES = 4
@@ -30,12 +30,16 @@ class Following:
         self.sources.close()
         self.follower.close()
 
+    @property
+    def leaks(self) -> list[Leak]:
+        """Without a centring that turned out to be half of a standardisation."""
+        found = self.follower.leaks.values()
+        return [e for e in found if not (e.event.kind is Kind.CENTRED and e.batch.has_deviation)]
+
     def report(self, log: Log) -> None:
         log.silenced |= self.follower.silenced
-        for leak in self.follower.leaks.values():
+        for leak in self.leaks:
             event = leak.event
-            if event.kind is Kind.CENTRED and leak.batch.has_deviation:
-                continue  # It was half of a standardisation.
             finding = finding_of(leak, self.follower.roles)
             if event.node:
                 log.add(event.node.site, finding)

@@ -189,6 +189,8 @@ def _storing(method: Any) -> Any:
 
         def is_clean(follower: Follower) -> bool:
             with quietly(), suppress(UserError):
+                if not follower.is_whole_program:
+                    return False
                 return not (follower.shadows and follower.has_leaked(list(leaves((args, kwargs)))))
             return True
 

@@ -10,7 +10,7 @@ from tdtutor.trace.elements.events import Event, Kind
 from tdtutor.trace.elements.follower import Leak
 from tdtutor.trace.elements.pieces import Pieces
 from tdtutor.trace.elements.roles import Role
-from tdtutor.trace.graph import CallSite, TensorNode
+from tdtutor.trace.graph import UNSEEN, CallSite, TensorNode
 from tdtutor.trace.operations import RESHAPES, names
 
 _SPELLINGS = {
@@ -66,7 +66,8 @@ def _called(node: TensorNode | None, operation: str = "") -> str:
     if node.layer:
         is_same = name in _RECURRENT or node.layer.name.lower() in name.replace("_", "")
         return f"`{node.layer.name}`" if is_same else f"{text}, inside `{node.layer.name}`"
-    return f"{text}, inside {node.library or 'a layer'}"
+    is_layer = name in _RECURRENT or "attention" in name
+    return text if is_layer else f"{text}, inside {node.library or 'a layer'}"
 
 
 def _in(event: Event) -> str:
@@ -117,7 +118,12 @@ def _rows(leak: Leak, path: Path | None, roles: Roles) -> Finding:
     entry = None if pieces.group_names else int(ch.TOP - leak.example[ch.LOWEST])
     mover = path.mover if path else None
     if mover is None:
-        return Finding(cause, _axis_advice(event), entry=entry, rule=f"{family}/{noun}s-mix")
+        return Finding(
+            cause,
+            _axis_advice(event) + _if_shared(event),
+            entry=entry,
+            rule=f"{family}/{noun}s-mix",
+        )
     role, rule = roles[mover], f"{family}/rows-moved"
     cause += _earlier(mover, noun)
     if mover.name in _COPYING:
@@ -149,6 +155,14 @@ def _misplaced(leak: Leak) -> str:
     return f"the result of {pieces.episode_name(own)} is made from {pieces.episode_name(other)}."
 
 
+def _if_shared(event: Event) -> str:
+    """A weight that is passed as an input is taken for rows if its size happens to match."""
+    parents = event.node.parents if event.node else ()
+    if event.kind is not Kind.ALL_PAIRS or sum(each.name == UNSEEN for each in parents) < 2:
+        return ""
+    return "\nIf all rows share one of these inputs, as they do a weight, keep it in a closure."
+
+
 def _if_steps(event: Event) -> str:
     pieces = event.pieces
     is_layer = event.operation in _RECURRENT and not event.operation.endswith("_cell")
@@ -165,8 +179,8 @@ def _axis_advice(event: Event) -> str:
     shapes = [shape_text(parent.shape) for parent in node.parents] if node else []
     if event.kind is Kind.CENTRED:
         return (
-            "Check that mean's `dim`: it is over the whole batch, so each row's output moves with "
-            f"the others.\nIt cannot be told from centring that is meant. {_IF_MEANT}"
+            "Check that reduction's `dim`: it is over the whole batch, so each row's result moves "
+            f"with the others.\nIt cannot be told from a statistic that is meant. {_IF_MEANT}"
         )
     if pool and pool.kind is Kind.SUM:
         return (
@@ -271,6 +285,10 @@ def _padding(leak: Leak, path: Path | None) -> Finding:
         fix = fix.replace(", or zeroed,", "") if "batch_norm" in operation else fix
     else:
         fix = "Check that the mask is applied before that, and that it is shifted as the data is."
+    if event.pieces.has_text_as_padding:
+        fix += (
+            "\nIf those positions are a prompt, they are real: give the attention mask as `mask=`."
+        )
     return Finding(cause, fix, entry=None if event.pieces.is_flat else row, rule="padding/leaks")
 
 

@@ -23,7 +23,7 @@ class Kind(Enum):
     ALL_PAIRS = auto()  # every piece against every other, as in `a @ b.T`
     ALONG = auto()  # a softmax, scan, window or layer ran along a dim that holds several pieces
     RETURNED = auto()  # a reduction over pieces came back to them; `pool` is that reduction
-    CENTRED = auto()  # the batch's mean of a network's output was subtracted from it
+    CENTRED = auto()  # a doubtful statistic returned to the pieces
     MISPLACED = auto()  # a result stands at another piece's position
     FUTURE = auto()  # a step read a later one
     TARGET = auto()  # logits have read the token that they are to predict
@@ -43,7 +43,7 @@ class Event:
     examples: Labels  # [channel, example]: of elements that it happened to
     pool: "Event | None" = None
     dims: tuple[int, ...] = ()
-    is_learned_mean: bool = False
+    is_doubtful: bool = False  # a statistic that may lack its `dim`
     node: Any = None  # in the trace; set once the call has been recorded
 
     def example(self, code: int) -> Labels:

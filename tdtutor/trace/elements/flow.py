@@ -28,6 +28,8 @@ class Batch:
     sites: list[Any]  # where it was marked
     given: list[Any] = field(default_factory=list)  # the path and shape of each marked tensor
     baseline_is_per_group: bool = False  # then a mean across groups is no statistic
+    doubts_statistics: bool = False  # of features, as a test of batch invariance must
+    has_statistic: bool = False  # one has returned to the pieces
     has_deviation: bool = False  # a standard deviation was taken over the pieces
     tokens: Any = None  # a key for each that was embedded, by row, step and id
     total: Labels | None = None  # of the latest running total, as in `total += loss`
@@ -127,8 +129,9 @@ class Flow:
                 stripped = ch.with_channel(pooled, ch.POOLED, 0)
                 stripped = ch.merge([plain, stripped])
                 stripped = self.note(stripped, back, Kind.RETURNED, pool=pool)
-            elif pool and pool.is_learned_mean and self.operation == "sub":
+            elif pool and pool.is_doubtful and self.operation in ("sub", "div"):
                 stripped = self.note(stripped, back, Kind.CENTRED, pooled, pool=pool)
+            self.batch.has_statistic |= code < STRONG
             merged = np.maximum(merged, np.where(meets, stripped, pooled))
         return ch.compact(merged)
 
@@ -139,7 +142,11 @@ class Flow:
         sizes = [each.numel() for each in self.inputs if self.of(each) is not None]
         if not isinstance(result, Tensor) or result.numel() <= sum(sizes):
             return labels
-        codes = labels[ch.POOLED]
+        return self.as_shared(labels)
+
+    def as_shared(self, labels: Labels) -> Labels:
+        if not (codes := labels[ch.POOLED]).any():
+            return labels
         return ch.with_channel(labels, ch.POOLED, np.where(codes < STRONG, codes > 0, codes))
 
     def into_layer(self, labels: Labels) -> Labels:

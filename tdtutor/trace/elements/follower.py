@@ -76,9 +76,9 @@ class Follower:
         """Those of this thread, outermost first."""
         return vars(_thread).setdefault("followers", [])
 
-    def mark(self, found: list[Leaf], said: Description) -> Batch:
+    def mark(self, found: list[Leaf], said: Description, pieces: Pieces | None = None) -> Batch:
         with quietly():
-            pieces = describe(found, said)
+            pieces = pieces or describe(found, said)
             batch = self._batch_for(pieces)
             given = [
                 (leaf, self._with_leaks(leaf.value, _fitted(labels, batch)))

@@ -44,6 +44,8 @@ def leaves(value: Any, path: tuple[str | int, ...] = (), *sample: Any) -> Iterat
         items = value.items()
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
         items = ((field.name, getattr(value, field.name)) for field in dataclasses.fields(value))
+    elif isinstance(value, torch.distributions.Distribution):
+        items = ((key, item) for key, item in vars(value).items() if not key.startswith("_"))
     elif type(value) is list and not sample and _is_samples(value):
         for at, item in enumerate(value):
             yield from leaves(item, (*path, at), at, len(value))
@@ -111,39 +113,76 @@ def _columns(shapes: list[tuple[int, ...]], pieces: Pieces) -> dict[int, slice]:
     return {}
 
 
+class Place(NamedTuple):
+    """Where one tensor has the batch's rows and steps."""
+
+    row_dim: int
+    time_dim: int | None = None
+    steps: slice = slice(None)  # of the batch's, which a prompt and a completion share out
+    is_by_group: bool = False  # it has one row for each group
+
+
+class Layout:
+    """Tells each tensor's place by its shape. One that has none is shared by all rows."""
+
+    def __init__(self, found: list[Leaf], pieces: Pieces) -> None:
+        self.pieces = pieces
+        values = [leaf.value for leaf in found if leaf.row is None and _has_shape(leaf)]
+        self._columns = _columns([tuple(value.shape) for value in values], pieces)
+        counts = [self._count_pad_ids(value) for value in values]
+        self._has_pad_id = 1 in counts
+        pieces.has_text_as_padding = not self._has_pad_id and any(each > 1 for each in counts)
+
+    def place_of(self, value: Any) -> Place | None:
+        pieces, shape = self.pieces, tuple(value.shape)
+        row_dim, time_dim = pieces.row_dim, pieces.time_dim
+        if shape[row_dim : row_dim + 1] == (pieces.rows,):
+            width = shape[time_dim] if time_dim is not None and time_dim < len(shape) else None
+            # A prompt may be as wide as the padded reply. It is told apart by having no pad id.
+            if width not in self._columns or (self._has_pad_id and self._count_pad_ids(value) > 1):
+                return Place(row_dim)
+            return Place(row_dim, time_dim, self._columns[width])
+        if (dim := _other_row_dim(shape, pieces)) is not None:
+            return Place(dim)
+        if pieces.group_names and shape[:1] == (len(pieces.group_names),):
+            return Place(0, is_by_group=True)
+        return None
+
+    def _count_pad_ids(self, value: Any) -> int:
+        """How many different tokens stand where the mask is false; 0 if it holds no tokens."""
+        pieces = self.pieces
+        real = pieces.real.T if pieces.row_dim else pieces.real
+        if not is_dense(value) or value.dtype is not torch.int64 or value.shape != real.shape:
+            return 0
+        if real.all() or _is_flags(value, pieces, (pieces.row_dim, pieces.time_dim)):
+            return 0
+        return len(np.unique(value.cpu().numpy()[~real]))
+
+
 def first_labels(
     found: list[Leaf], pieces: Pieces, said: Description, is_drawn: bool
 ) -> Iterator[tuple[Leaf, Labels]]:
-    """Each tensor that has the batch's rows, with its labels. The others are shared by all rows."""
+    """Each tensor that has the batch's rows, with its labels."""
     by_step, by_row = pieces.labels(is_drawn)
-    dense = [leaf for leaf in found if is_dense(leaf.value)]
-    columns = _columns([tuple(leaf.value.shape) for leaf in dense if leaf.row is None], pieces)
-    for leaf in dense:
-        tensor, shape = leaf.value, leaf.value.shape
-        row_dim, time_dim = pieces.row_dim, pieces.time_dim
-        if leaf.row is not None and leaf.rows == pieces.rows:
-            whole = time_dim is not None and shape[:1] == (pieces.steps,)
-            grid = ch.widened(by_step if whole or pieces.is_flat else by_row, 0, pieces.rows)
-            yield (
-                leaf,
-                placed(grid[:, leaf.row : leaf.row + 1], len(shape), None, 0 if whole else None),
-            )
-        elif _is_group_ids(tensor, said):
+    layout = Layout(found, pieces)
+    for leaf in found:
+        tensor = leaf.value
+        if not is_dense(tensor) or is_group_ids(tensor, said):
             continue
-        elif shape[row_dim : row_dim + 1] == (pieces.rows,):
-            width = shape[time_dim] if time_dim is not None and time_dim < len(shape) else None
-            if width in columns:
-                grid = by_step if by_step.shape[2] == 1 else by_step[:, :, columns[width]]
-            else:
-                grid, time_dim = by_step if pieces.is_flat else by_row, None
-            if _is_flags(tensor, pieces, (row_dim, time_dim)):
+        if leaf.row is not None and leaf.rows == pieces.rows:
+            is_timed = pieces.time_dim is not None and tensor.shape[:1] == (pieces.steps,)
+            grid = ch.widened(by_step if is_timed or pieces.is_flat else by_row, 0, pieces.rows)
+            time_dim = 0 if is_timed else None
+            yield leaf, placed(grid[:, leaf.row : leaf.row + 1], tensor.ndim, None, time_dim)
+        elif place := layout.place_of(tensor):
+            grid = by_row
+            if place.is_by_group:
+                grid = by_row[:, np.unique(pieces.owners, return_index=True)[1]]
+            elif place.time_dim is not None or pieces.is_flat:
+                grid = by_step if by_step.shape[2] == 1 else by_step[:, :, place.steps]
+            if _is_flags(tensor, pieces, place[:2]):
                 grid = ch.as_flags(grid)
-            yield leaf, placed(grid, len(shape), row_dim, time_dim)
-        elif (dim := _other_row_dim(shape, pieces)) is not None:
-            yield leaf, placed(by_row, len(shape), dim, None)
-        elif pieces.group_names and shape[:1] == (len(pieces.group_names),):
-            firsts = np.unique(pieces.owners, return_index=True)[1]
-            yield leaf, placed(by_row[:, firsts], len(shape), 0, None)
+            yield leaf, placed(grid, tensor.ndim, place.row_dim, place.time_dim)
 
 
 def _other_row_dim(shape: tuple[int, ...], pieces: Pieces) -> int | None:
@@ -164,9 +203,11 @@ def placed(grid: Labels, ndim: int, row_dim: int | None, time_dim: int | None) -
     return grid.reshape(len(grid), *shape)
 
 
-def _is_group_ids(tensor: Tensor, said: Description) -> bool:
+def is_group_ids(tensor: Tensor, said: Description) -> bool:
     ids = said.groups
-    return isinstance(ids, Tensor) and ids.device == tensor.device and tensor.equal(ids)
+    if not isinstance(ids, Tensor) or (ids.device, ids.dtype) != (tensor.device, tensor.dtype):
+        return False
+    return tensor.equal(ids)
 
 
 def _is_flags(tensor: Tensor, pieces: Pieces, dims: tuple[int, int | None]) -> bool:

@@ -54,6 +54,8 @@ class Pieces:
     is_flat: bool = False
     is_causal: bool = False
     episode_noun: str = "episode"  # or "document"
+    has_text_as_padding: bool = False  # as when the mask is a loss mask
+    units: Numbers | None = None  # [rows, steps]: parts to tell apart in place of the pieces
 
     @property
     def rows(self) -> int:
@@ -96,12 +98,15 @@ class Pieces:
 
     def labels(self, is_drawn: bool) -> tuple[Labels, Labels]:
         """Those of data with a value for each step, and of data with one for each row."""
-        drawn = self.size if is_drawn and self.size <= MOST_DRAWN else 0
+        units = self.finest if self.units is None else self.units
+        drawn = int(units.max(initial=-1)) + 1
+        drawn *= is_drawn and drawn <= MOST_DRAWN
         by_row = np.zeros((ch.CHANNELS + drawn, self.rows, 1), np.int32)
         by_row[ch.HIGHEST, :, 0], by_row[ch.LOWEST, :, 0] = self.owners + 1, ch.TOP - self.owners
         by_row[ch.STEP] = 1
-        if drawn and self.episodes is None:
-            by_row[ch.CHANNELS :] = self.finest == np.arange(drawn)[:, None, None]
+        is_unit = units == np.arange(drawn)[:, None, None]
+        is_whole_row = is_unit.all(2, keepdims=True)
+        by_row[ch.CHANNELS :] = is_whole_row * (self.episodes is None or self.units is not None)
         if self.time_dim is None and not self.is_flat:
             return by_row, by_row
         by_step = by_row.repeat(self.steps, 2)
@@ -109,7 +114,7 @@ class Pieces:
         if self.episodes is not None:
             by_step[ch.HIGHEST_EPISODE] = (self.episodes + 1) * self.real
             by_step[ch.LOWEST_EPISODE] = (ch.TOP - self.episodes) * self.real
-            by_step[ch.CHANNELS :] = (self.episodes == np.arange(drawn)[:, None, None]) & self.real
+        by_step[ch.CHANNELS :] = is_unit & (self.real | (self.episodes is None))
         if self.is_causal:
             by_step[ch.STEP] += np.arange(self.real.size if self.is_flat else self.steps).reshape(
                 (-1, 1) if self.is_flat else -1

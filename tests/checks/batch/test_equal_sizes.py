@@ -33,21 +33,17 @@ def test_a_prompt_as_wide_as_the_reply_is_not_taken_for_padded(length_of, rules)
     prompt, reply = torch.randint(1, 28, (2, 3, 6))
     checked = check_batch(reply_scorer(length_of), prompt, reply * MASK, MASK, mask=MASK)
     assert [finding.rule for finding in checked.findings] == rules
-    assert "kept their full width" in repr(checked)
 
 
-@pytest.mark.parametrize("uses_labels", [False, True])
-def test_tokens_with_any_ids_in_their_padding_are_still_cut(uses_labels):
+def test_tokens_with_any_ids_in_their_padding_are_still_padded():
     embed, tokens = nn.Embedding(28, 5), torch.randint(1, 28, (3, 6))
-    labels = [tokens * MASK] * uses_labels
-    checked = check_batch(lambda *ids: embed(sum(ids) % 28).mean(1), tokens, *labels, mask=MASK)
+    checked = check_batch(lambda ids: embed(ids).mean(1), tokens, mask=MASK)
     assert [finding.rule for finding in checked.findings] == ["padding/leaks"]
-    assert "kept their full width" not in repr(checked)
 
 
-def test_a_finding_names_the_inputs_that_may_be_shared():
-    checked = check_batch(F.linear, torch.randn(8, 8), torch.randn(8, 8), torch.randn(8))
-    assert "all rows share inputs 2 and 3" in checked.findings[0].fix
+def test_a_finding_says_that_an_input_may_be_shared():
+    checked = check_batch(lambda x, w: F.linear(x, w), torch.randn(8, 8), torch.randn(8, 8))
+    assert "keep it in a closure" in checked.findings[0].fix
 
 
 def test_a_leak_that_no_shared_input_explains_is_stated_plainly():

@@ -28,6 +28,8 @@ LEFT = RIGHT.flip(1)
 ENDS = torch.zeros(4, 6, dtype=torch.bool)
 ENDS[0, 2] = ENDS[1, 3] = ENDS[3, 0] = ENDS[3, 4] = True
 PAIRS = []
+# No piece of these can be run alone, so their repairs get no all-clear.
+UNTESTABLE = {"noise_before_a_softmax", "a_batch_size_written_into_the_code"}
 
 
 def pair(rule, origin):
@@ -142,7 +144,7 @@ def a_batch_size_written_into_the_code(bug):
     return partial(check_batch, function, torch.randn(4, 5))
 
 
-@pair("axis/rows-mix", "out[")
+@pair("axis/rows-moved", "out[")
 def one_leak_among_many_rows(bug):
     def function(x):
         out = x.clone()
@@ -326,7 +328,7 @@ def padded_episodes_in_a_loss(bug):
     return partial(check_batch, function, torch.randn(4, 6), done, RIGHT, ends=done, mask=RIGHT)
 
 
-@pair("episode/crosses-end", "seen @")
+@pair("packing/documents-mix", "seen @")
 def packed_documents_found_by_their_last_token(bug):
     def function(tokens):
         document = (tokens == 0).cumsum(1) - (tokens == 0).long()
@@ -354,7 +356,7 @@ def test_its_repair_is_left_alone(build, rule, origin):
     for seed in range(3):
         torch.manual_seed(seed)
         checked = build(bug=False)()
-        assert (checked.findings, checked.judged) == ([], True), checked
+        assert (checked.findings, checked.judged) == ([], build.__name__ not in UNTESTABLE), checked
 
 
 @pytest.mark.parametrize("case", LAWS, ids=lambda case: case["id"])
@@ -403,4 +405,5 @@ class Steps:
 def test_containers_in_and_out(batch, read, wrap):
     assert check_batch(lambda batch: wrap(read(batch).softmax(0)), batch).findings
     sound = check_batch(lambda batch: wrap(read(batch).softmax(1)), batch)
-    assert (sound.findings, sound.notes) == ([], [])
+    uses_numpy = isinstance(batch, np.ndarray) or wrap is torch.Tensor.numpy
+    assert (sound.findings, sound.judged) == ([], not uses_numpy)

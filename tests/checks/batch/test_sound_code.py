@@ -36,7 +36,8 @@ def test_gae(options):
         {"observation": torch.randn(3, 7, 2), "next": after}, [3, 7], names=[None, "time"]
     )
     weight = critic.module.weight
-    assert_clear(check_batch(gae, batch, ends=ENDS), "4 of 7 episodes alone")
+    tried = "7 episodes followed" if options.get("average_gae") else "of 7 episodes alone"
+    assert_clear(check_batch(gae, batch, ends=ENDS), tried)
     assert critic.module.weight is weight
     assert "advantage" not in batch
 
@@ -47,7 +48,7 @@ def test_lstm_module():
     starts[:, 0] = True
     batch = TensorDict(observation=torch.randn(3, 7, 2), is_init=starts, batch_size=[3, 7])
     with set_recurrent_mode(True):
-        assert_clear(check_batch(lstm, batch, ends=ENDS), "4 of 7 episodes alone")
+        assert_clear(check_batch(lstm, batch, ends=ENDS), "of 7 episodes alone")
         batch["is_init"] = torch.zeros_like(starts)
         assert check_batch(lstm, batch, ends=ENDS).findings[0].rule.startswith("recurrent/")
 
@@ -84,7 +85,7 @@ def test_standardised_advantages_are_meant_unless_there_are_groups():
 
     checked = check_batch(whiten, torch.randn(8))
     assert_clear(checked, "8 rows")
-    assert "standardised over the whole batch" in repr(checked)
+    assert "taken as meant" in repr(checked)
     assert check_batch(whiten, torch.randn(8), groups=torch.arange(8) // 4).findings
 
 

@@ -153,6 +153,8 @@ def add(flow: Flow, out: Any, left: Any, right: Any, alpha: Any = 1, **kwargs: A
             _masked(flow, right, lambda: _is_above_mask(left, first, 1)),
         )
         start = left if first is None else right
+        if is_sum and labels is not None and isinstance(start, Tensor) and start.ndim:
+            labels = flow.as_shared(labels)  # as in a running mean
         if is_sum and labels is not None and labels.ndim <= 2 and _is_zero(start):
             labels = labels.copy()
             flow.batch.total = labels
@@ -217,7 +219,8 @@ def div(flow: Flow, out: Any, left: Any, right: Any, **kwargs: Any) -> Labels | 
         return _against_time(flow, labels, top, bottom)
     # A sum of the whole batch, divided by a count, is a mean.
     total = flow.events.of(code)
-    if total.kind is not Kind.SUM or not labels[ch.POOLED].any():
+    is_one_count = not isinstance(right, Tensor) or right.numel() <= left.numel()
+    if total.kind is not Kind.SUM or not is_one_count or not labels[ch.POOLED].any():
         return labels
     pooled = labels[ch.POOLED] > 0
     if left.numel() == 1:

@@ -93,7 +93,13 @@ def statistic(
     kind = Kind.PART if is_mean and _crosses_groups(flow, input, dims) else Kind.STATISTIC
     if flow.operation in ("any", "all", "max", "min", "amax", "amin") and not labels[ch.STEP].any():
         kind = Kind.SUM  # bookkeeping on flags, which `pool` lets go
-    pooled = flow.pool(labels, dims, kind, is_learned_mean=is_mean and input.requires_grad)
+    has_features = input.numel() > flow.batch.pieces.real.size
+    is_doubtful = (is_mean and input.requires_grad) or (
+        flow.batch.doubts_statistics
+        and has_features
+        and not flow.operation.startswith(("std", "var"))
+    )
+    pooled = flow.pool(labels, dims, kind, is_doubtful=is_doubtful)
     return _shaped(pooled, dims, keepdim, out)
 
 
