@@ -73,3 +73,10 @@ assert "torch" not in sys.modules
 assert shell.run_cell("%%watch\\n1 + 1").result == 2
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_watched_cell_can_follow_its_batch(run_cell):
+    cell = "import torch, tdtutor\nprint(tdtutor.mark(torch.rand(3, 2)).softmax(0))"
+    run_cell("%load_ext tdtutor")
+    assert "meet in `softmax`" in run_cell(f"%%watch --follow\n{cell}")
+    assert "meet" not in run_cell(f"%%watch\n{cell}")

@@ -109,7 +109,7 @@ class Effects(TorchDispatchMode):
 
     @cached_property
     def _existing(self) -> tuple[dict[int, Tensor], list[Tensor]]:
-        """Modules' state by storage, and the tensors that gather gradients. Slow, and seldom needed."""
+        """Modules' state by storage, and the tensors that gather gradients. It is slow."""
         state, leaves = [], []
         with torch._C.DisableTorchFunction():
             for each in gc.get_objects():

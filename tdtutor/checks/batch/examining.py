@@ -193,6 +193,7 @@ def _notes(caller: Caller, following: Following, has_finding: bool) -> list[str]
     if following.follower.batches[0].has_statistic:
         notes.append(
             "A statistic of the whole batch returns to each row, as when advantages are "
-            "standardised. That was taken as meant. If each row should have its own, give it a `dim`."
+            "standardised. That was taken as meant. If each row should have its own, give it "
+            "a `dim`."
         )
     return notes

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from tdtutor.checks.env.buffers import SharedBuffers
 from tdtutor.checks.env.forms import Forms
+from tdtutor.checks.env.isolation import Verdict, isolation_of
 from tdtutor.checks.env.lockstep import Lockstep
 from tdtutor.checks.env.moments import Moment, OldProtocolError, When
 from tdtutor.checks.env.restoring import SavedEnv
@@ -83,7 +84,7 @@ def check_env(env: Any, steps: int | None = None) -> EnvFindings:
 
     Each finding names the key and the first step (counted from 1; the first reset is 0) where a
     shape, a dtype or a key's presence drifts, a value is NaN or out of bounds, or a buffer is
-    shared between steps. It also reports sub-envs that move in step.
+    shared between steps. It also reports sub-envs that move in step or reach each other.
     Without `steps`, it takes 200 steps, and goes on to 1,000 until three episodes have ended.
     The env's attributes and seeding are put back afterwards, as is the global random state.
     """
@@ -95,7 +96,22 @@ def check_env(env: Any, steps: int | None = None) -> EnvFindings:
         raise ValueError(f"steps must be at least 1, but got {steps}. Try steps=200.")
     with seeded(), SavedEnv(env, lambda value: _kind_of(value) is not None) as saved:
         run = _run(env, steps, SEED if saved.can_be_seeded else None)
+        if not run.stop:
+            verdict = _isolation(env)
+            findings = [*run.findings, *map(with_lesson, verdict.findings)]
+            run = replace(run, findings=findings, unjudged=(*run.unjudged, *verdict.unjudged))
     return EnvFindings(run, saved)
+
+
+def _isolation(env: Any) -> Verdict:
+    try:
+        return isolation_of(env)
+    except Exception as error:  # as when the env cannot be copied
+        if is_from_signal(error):
+            raise
+        return Verdict(
+            (), (f"Not judged: whether sub-envs reach each other: `{_headline(error)}`.",)
+        )
 
 
 def _run(env: Any, limit: int | None, seed: int | None) -> _Run:

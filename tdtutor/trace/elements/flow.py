@@ -28,6 +28,7 @@ class Batch:
     sites: list[Any]  # where it was marked
     given: list[Any] = field(default_factory=list)  # the path and shape of each marked tensor
     baseline_is_per_group: bool = False  # then a mean across groups is no statistic
+    allows_statistics: bool = True  # of the whole batch, to return to its pieces
     doubts_statistics: bool = False  # of features, as a test of batch invariance must
     has_statistic: bool = False  # one has returned to the pieces
     has_deviation: bool = False  # a standard deviation was taken over the pieces
@@ -193,6 +194,7 @@ class Flow:
             return labels
         where = np.broadcast_to(where, np.broadcast_shapes(where.shape, labels.shape[1:]))
         example = np.broadcast_to(labels, (len(labels), *where.shape))[:, where][:, :1].copy()
+        kind = kind if self.batch.allows_statistics else Kind.PART
         code = self.events.add(self.event(kind, example, **facts), kind is not Kind.STATISTIC)
         return ch.with_channel(labels, ch.POOLED, np.where(where, code, labels[ch.POOLED]))
 

@@ -80,6 +80,8 @@ def describe(found: list[Leaf], said: Description) -> Pieces:
     samples = next((leaf.rows for leaf in found if leaf.row is not None), None)
     pieces = pieces_of(shapes, said, None if shapes else samples)
     is_described = said.mask is not None or said.ends is not None
+    flags = [tuple(leaf.value.shape) for leaf in found if leaf.path in (("mask",), ("ends",))]
+    shapes = shapes[: len(shapes) - len(flags)] or shapes
     if is_described and shapes and not _columns(shapes, pieces):
         grid = f"{count(pieces.rows, 'row')} of {count(pieces.steps, 'step')}"
         raise UserError(

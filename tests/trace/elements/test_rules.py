@@ -1,4 +1,4 @@
-"""Each rule against an oracle that knows nothing of labels: change one piece, and see what moves."""
+"""Each rule against an oracle that has no labels: change one piece, and see what moves."""
 
 import numpy as np
 import pytest
@@ -87,47 +87,57 @@ torch.cat([x, x.flip(0)], 1); torch.cat([x, torch.ones(B, T, 1)], -1); torch.sta
 torch.stack([x, x.flip(1)], -1); torch.hstack(x.split(1)); x.chunk(2, 1)[1]; x.unfold(1, 2, 2)
 x.gather(1, PICKS); x.index_select(0, ORDER); x.take(ORDER * 9); x.masked_select(KEEP); x.tril()
 x.diagonal(0, 0, 1); torch.diag_embed(x); F.pad(x, (1, 0, 2, 1)); F.pad(x, (1, 2), "reflect")
-F.interpolate(x, scale_factor=2.0); x.rot90(1, (0, 1)); F.pixel_shuffle(x.permute(0, 2, 1)[..., None], 2)
-rnn.pad_sequence([x[0, :2], x[1], x[2, :3]]); x.as_strided((4, 3), (7, 2), 1); x.double(); x.clone()
-written(x, lambda y, x: y[1:].copy_(x[:2])); written(x, lambda y, x: y.__setitem__(ORDER, x))
-written(x, lambda y, x: y[:, 2].add_(x[:, 0])); written(x, lambda y, x: y.__setitem__(KEEP, x[KEEP]))
-written(x, lambda y, x: y.index_copy_(0, ORDER, x)); written(x, lambda y, x: y.masked_scatter_(KEEP, x))
-written(x, lambda y, x: y.index_add_(0, ORDER // 2, x)); written(x, lambda y, x: y.scatter_add_(1, PICKS, x))
-written(x, lambda y, x: y.index_put_((ORDER // 2,), x, accumulate=True)); x.clone().index_fill_(1, ORDER, 0)
-written(x, lambda y, x: torch.add(x, x.flip(1), out=y)); written(x, lambda y, x: y.copy_(x)[0].zero_())
-written(x, lambda y, x: y.copy_(x).mul_(KEEP)); written(x, lambda y, x: y.copy_(x).transpose_(0, 1).tanh_())
-x + x.flip(0); x - 2 * x[:1]; x * x.roll(1, 1); x / (x.flip(2) + 9); 2 - x; 1 / (x + 9); x**2; -x; x * 0
-x * KEEP; x.masked_fill(KEEP, 1.0); torch.where(KEEP, x, x.flip(0)); torch.lerp(x, x.flip(1), KEEP * 1.0)
-torch.addcmul(x, x.flip(0), KEEP * 1.0); torch.atan2(x, x.flip(1) + 1); x.sin(); F.gelu(x); F.softplus(x)
-F.logsigmoid(x); F.glu(x); x.sum(); x.sum(0); x.sum((0, 2)); x.mean(1, keepdim=True); x.std(1); x.var(0)
-x.norm(dim=-1); x.prod(1); x.logsumexp(1); x.cumsum(1); x.cumsum(0); x.logcumsumexp(2); x[0].trace()
-x.softmax(0); x.log_softmax(1); x.softmax(-1); F.normalize(x, dim=1); F.cosine_similarity(x, x.roll(1, 0), -1)
-x @ W; x @ V; x @ x.mT; x.mT @ x; x[0] @ x[1].T; CAUSAL.float() @ x; x[0, 0] @ x[1, 1]; torch.outer(x[0, 0], x[1, 2])
-torch.einsum("btd,bsd->bts", x, x); torch.einsum("btd,ctd->bc", x, x); torch.baddbmm(x, x, W.expand(B, D, D))
-torch.cdist(x, x.roll(1, 0)); LAYERS["linear"](x); LAYERS["bilinear"](x, x.flip(0)); LAYERS["prelu"](x)
-F.layer_norm(x, [D]); F.layer_norm(x, [T, D]); F.rms_norm(x, [D]); F.instance_norm(x.mT); F.dropout(x, 0.0)
-LAYERS["lstm"](x)[0]; LAYERS["bilstm"](x)[0]; LAYERS["deep"](x)[0]; LAYERS["rnn"](x)[0]; LAYERS["lstm"](x)[1][1]
+F.interpolate(x, scale_factor=2.0); x.rot90(1, (0, 1))
+F.pixel_shuffle(x.permute(0, 2, 1)[..., None], 2); rnn.pad_sequence([x[0, :2], x[1], x[2, :3]])
+x.as_strided((4, 3), (7, 2), 1); x.double(); x.clone(); written(x, lambda y, x: y[1:].copy_(x[:2]))
+written(x, lambda y, x: y.__setitem__(ORDER, x)); written(x, lambda y, x: y[:, 2].add_(x[:, 0]))
+written(x, lambda y, x: y.__setitem__(KEEP, x[KEEP]))
+written(x, lambda y, x: y.index_copy_(0, ORDER, x))
+written(x, lambda y, x: y.masked_scatter_(KEEP, x))
+written(x, lambda y, x: y.index_add_(0, ORDER // 2, x))
+written(x, lambda y, x: y.scatter_add_(1, PICKS, x))
+written(x, lambda y, x: y.index_put_((ORDER // 2,), x, accumulate=True))
+x.clone().index_fill_(1, ORDER, 0); written(x, lambda y, x: torch.add(x, x.flip(1), out=y))
+written(x, lambda y, x: y.copy_(x)[0].zero_()); written(x, lambda y, x: y.copy_(x).mul_(KEEP))
+written(x, lambda y, x: y.copy_(x).transpose_(0, 1).tanh_()); x + x.flip(0); x - 2 * x[:1]
+x * x.roll(1, 1); x / (x.flip(2) + 9); 2 - x; 1 / (x + 9); x**2; -x; x * 0; x * KEEP
+x.masked_fill(KEEP, 1.0); torch.where(KEEP, x, x.flip(0)); torch.lerp(x, x.flip(1), KEEP * 1.0)
+torch.addcmul(x, x.flip(0), KEEP * 1.0); torch.atan2(x, x.flip(1) + 1); x.sin(); F.gelu(x)
+F.softplus(x); F.logsigmoid(x); F.glu(x); x.sum(); x.sum(0); x.sum((0, 2)); x.mean(1, keepdim=True)
+x.std(1); x.var(0); x.norm(dim=-1); x.prod(1); x.logsumexp(1); x.cumsum(1); x.cumsum(0)
+x.logcumsumexp(2); x[0].trace(); x.softmax(0); x.log_softmax(1); x.softmax(-1)
+F.normalize(x, dim=1); F.cosine_similarity(x, x.roll(1, 0), -1); x @ W; x @ V; x @ x.mT; x.mT @ x
+x[0] @ x[1].T; CAUSAL.float() @ x; x[0, 0] @ x[1, 1]; torch.outer(x[0, 0], x[1, 2])
+torch.einsum("btd,bsd->bts", x, x); torch.einsum("btd,ctd->bc", x, x)
+torch.baddbmm(x, x, W.expand(B, D, D)); torch.cdist(x, x.roll(1, 0)); LAYERS["linear"](x)
+LAYERS["bilinear"](x, x.flip(0)); LAYERS["prelu"](x); F.layer_norm(x, [D]); F.layer_norm(x, [T, D])
+F.rms_norm(x, [D]); F.instance_norm(x.mT); F.dropout(x, 0.0); LAYERS["lstm"](x)[0]
+LAYERS["bilstm"](x)[0]; LAYERS["deep"](x)[0]; LAYERS["rnn"](x)[0]; LAYERS["lstm"](x)[1][1]
 LAYERS["cell"](x[:, 0], (x[:, 3], x[:, 1].flip(0)))[0]; packed(x); by_hand(x)
 F.scaled_dot_product_attention(x, x, x); F.scaled_dot_product_attention(x, x, x, is_causal=True)
-F.scaled_dot_product_attention(x, x.flip(0), x, ~KEYS[:, None]); LAYERS["attention"](x, x, x, KEYS)[0]
-LAYERS["attention"](x, x, x, attn_mask=~CAUSAL, need_weights=False)[0]; LAYERS["encoder"](x, ~CAUSAL)
-no_grad(LAYERS["fused"])(x, src_key_padding_mask=KEYS); no_grad(LAYERS["fused"])(x, ~CAUSAL)
-no_grad(LAYERS["fused attention"])(x, x, x, KEYS)[0]; LAYERS["decoder"](x, x.flip(0))
-LAYERS["conv"](x.mT); LAYERS["strided"](x.mT); LAYERS["depthwise"](x.mT); LAYERS["conv2d"](x[:, None])
-F.avg_pool1d(x.mT, 2); F.avg_pool2d(x, 2, 1, 1); F.adaptive_avg_pool1d(x.mT, 1)
+F.scaled_dot_product_attention(x, x.flip(0), x, ~KEYS[:, None])
+LAYERS["attention"](x, x, x, KEYS)[0]
+LAYERS["attention"](x, x, x, attn_mask=~CAUSAL, need_weights=False)[0]
+LAYERS["encoder"](x, ~CAUSAL); no_grad(LAYERS["fused"])(x, src_key_padding_mask=KEYS)
+no_grad(LAYERS["fused"])(x, ~CAUSAL); no_grad(LAYERS["fused attention"])(x, x, x, KEYS)[0]
+LAYERS["decoder"](x, x.flip(0)); LAYERS["conv"](x.mT); LAYERS["strided"](x.mT)
+LAYERS["depthwise"](x.mT); LAYERS["conv2d"](x[:, None]); F.avg_pool1d(x.mT, 2)
+F.avg_pool2d(x, 2, 1, 1); F.adaptive_avg_pool1d(x.mT, 1)
 F.mse_loss(x, x.roll(1, 0), reduction="none"); F.mse_loss(x, W[0].expand_as(x)); F.l1_loss(x, x * 2)
 F.huber_loss(x, x * 3, reduction="sum"); F.cross_entropy(x.mT, CLASSES, reduction="none")
 F.cross_entropy(x.flatten(0, 1), CLASSES.flatten(), reduction="none", label_smoothing=0.1)
 F.nll_loss(x.mT, CLASSES); F.binary_cross_entropy_with_logits(x, KEEP * 1.0, reduction="none")
-F.kl_div(x, x.roll(1, 0), reduction="none", log_target=True); torch.distributions.Normal(x, 1.0).log_prob(x.roll(1, 0))
-torch.vmap(LAYERS["linear"], 1)(x); torch.vmap(lambda row: row.cumsum(0) @ W)(x); __import__("copy").deepcopy(x.detach())
+F.kl_div(x, x.roll(1, 0), reduction="none", log_target=True)
+torch.distributions.Normal(x, 1.0).log_prob(x.roll(1, 0)); torch.vmap(LAYERS["linear"], 1)(x)
+torch.vmap(lambda row: row.cumsum(0) @ W)(x); __import__("copy").deepcopy(x.detach())
 """
 COVERING = """
 x.amax(1); x.max(0).values; x.max(); x.argmin(2); x.median(1).values; x.kthvalue(2, 0).values
 x.quantile(0.3, 1); torch.maximum(x, x.flip(0)); x.clamp(min=x.flip(1)); x.relu(); x > x.flip(0)
-x.cummax(1).values; x.cumprod(1); F.max_pool1d(x.mT, 2); F.max_pool2d(x, 2, 1); LAYERS["group norm"](x.mT)
-LAYERS["embedding"](tokens(x)); LAYERS["bag"](tokens(x)); F.one_hot(tokens(x), 500); LAYERS["deep"](x)[1]
-torch.fft.rfft(x, dim=1).real; torch.linalg.cross(x[..., :3], x.flip(0)[..., 1:]); torch.normal(x, 1.0)
+x.cummax(1).values; x.cumprod(1); F.max_pool1d(x.mT, 2); F.max_pool2d(x, 2, 1)
+LAYERS["group norm"](x.mT); LAYERS["embedding"](tokens(x)); LAYERS["bag"](tokens(x))
+F.one_hot(tokens(x), 500); LAYERS["deep"](x)[1]; torch.fft.rfft(x, dim=1).real
+torch.linalg.cross(x[..., :3], x.flip(0)[..., 1:]); torch.normal(x, 1.0)
 torch.bernoulli(x.sigmoid()); x.flatten(0, 1).softmax(-1).multinomial(1); F.gumbel_softmax(x)
 x.scatter(1, PICKS, x[:, :2]); x.scatter_reduce(1, PICKS, x[:, :2], "amax"); F.dropout(x, 0.5)
 torch.arange(500.0)[tokens(x)]; torch.bucketize(x, V.sort().values); LAYERS["bilstm"](x)[1][0]
