@@ -69,6 +69,18 @@ def test_show_diagnose_watch_and_check_batch():
     assert not tdtutor.check_batch(torch.nn.BatchNorm1d(3), torch.rand(4, 3)).findings
 
 
+def test_follow_and_diff():
+    layer = torch.nn.TransformerEncoderLayer(4, 2, 8, batch_first=True)
+    x, mask = torch.rand(3, 5, 4), torch.arange(5) < torch.tensor([[5], [2], [3]])
+    sound = tdtutor.follow(lambda x: layer(x, src_key_padding_mask=~mask), x, mask=mask)
+    assert sound.judged and not sound.findings and "tdtutor-elements" in sound._repr_html_()
+    with tdtutor.watch(follow=True) as watched:
+        for batch in torch.utils.data.DataLoader(x, batch_size=3):
+            layer(batch.transpose(0, 1)).sum().backward()
+    assert [finding.lesson for finding in watched.findings] == ["wrong_axis"]
+    assert tdtutor.diff(lambda: x.sum(), lambda: x.mean()).findings
+
+
 def test_run_explain_and_the_pytest_plugin(tmp_path):
     (tmp_path / "test_job.py").write_text(SCRIPT)
     _, said = python("tdtutor", "run", "--watch", "test_job.py", cwd=tmp_path)

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable
 from importlib.util import find_spec
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -97,7 +97,7 @@ def route_to(user: FrameType) -> Route:
             or code.co_name == "__torch_function__"
         ):
             frames.append(frame)
-            module = str(frame.f_globals.get("__name__"))
+            module = str(frame.f_globals.get("__name__") or "torch")  # as in generated code
             if module.startswith(_TORCH_LIBRARIES):
                 library = next(name for name in _TORCH_LIBRARIES if module.startswith(name))
             elif (package := module.partition(".")[0]) != "torch":
@@ -124,4 +124,5 @@ def has_compiled() -> bool:
 
 def may_run_compiled() -> bool:
     """Something in this process was compiled, scripted or traced, and no mode sees into it."""
-    return has_compiled() or bool(torch.jit._state._python_cu.get_functions())
+    scripted: Any = torch.jit._state._python_cu
+    return has_compiled() or bool(scripted.get_functions())

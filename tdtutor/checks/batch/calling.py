@@ -19,6 +19,7 @@ from tdtutor.checks.seeding import accelerator_states, reseed
 from tdtutor.trace.elements.carrying import quietly
 from tdtutor.trace.elements.labels import Labels
 from tdtutor.trace.elements.marking import is_dense, leaves
+from tdtutor.trace.elements.shadows import storage_id
 from tdtutor.trace.graph import Graph
 from tdtutor.trace.interception import Interception, unrecorded
 from tdtutor.trace.recorder import Recorder
@@ -94,9 +95,7 @@ class Caller:
         with quietly():
             copies = [leaf.value for leaf in leaves(inputs) if is_dense(leaf.value)]
             stack.enter_context(_eagerly())
-            stack.enter_context(
-                self.effects.undone_after(set(map(torch._C._storage_address, copies)))
-            )
+            stack.enter_context(self.effects.undone_after(set(map(storage_id, copies))))
         return stack  # type: ignore[return-value]
 
     def _as_it_is(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

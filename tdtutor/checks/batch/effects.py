@@ -19,10 +19,11 @@ from torch.nn import Module, Parameter
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tdtutor.trace.elements.rules.table import tensors_in
+from tdtutor.trace.elements.shadows import storage_id
 from tdtutor.trace.patches import Patch
 
 _set_attribute = Module.__setattr__
-_storage_id, _has_storage = torch._C._storage_address, torch._C._has_storage
+_has_storage = torch._C._has_storage
 _thread = threading.local()
 _MISSING = object()
 
@@ -88,7 +89,7 @@ class Effects(TorchDispatchMode):
         kwargs = kwargs or {}
         with torch._C.DisableTorchFunction():
             for tensor in _written(func, args, kwargs):
-                if _has_storage(tensor) and _storage_id(tensor) not in self._own:
+                if _has_storage(tensor) and storage_id(tensor) not in self._own:
                     self._save(tensor)
             self.trains_batch_norm |= _trains_batch_norm(func, args)
             result = func(*args, **kwargs)
@@ -97,10 +98,10 @@ class Effects(TorchDispatchMode):
         return result
 
     def _save(self, tensor: Tensor) -> None:
-        self._own.add(_storage_id(tensor))
+        self._own.add(storage_id(tensor))
         if self.lasting:
             return
-        if (state := self._existing[0].get(_storage_id(tensor))) is None:
+        if (state := self._existing[0].get(storage_id(tensor))) is None:
             is_weight = isinstance(tensor, Parameter)
             self.lasting = "updates a parameter" if is_weight else "writes to a tensor outside it"
         else:  # Through the storage, so that a graph which the user holds stays valid.
@@ -115,11 +116,11 @@ class Effects(TorchDispatchMode):
             for each in gc.get_objects():
                 if issubclass(type(each), Module) and "_buffers" in vars(each):
                     state += [*dict(each._buffers.items()).values(), *vars(each).values()]
-                elif _gathers_gradients(each) and _storage_id(each) not in self._own:
+                elif _gathers_gradients(each) and storage_id(each) not in self._own:
                     leaves.append(each)
                     state.append(each.grad)
             tensors = (each for each in state if type(each) is Tensor and _has_storage(each))
-            return {_storage_id(each): each for each in tensors}, leaves
+            return {storage_id(each): each for each in tensors}, leaves
 
     def assigning(self, module: Module, name: str, value: Any) -> None:
         state = vars(module)
@@ -139,7 +140,7 @@ def _gathers_gradients(value: Any) -> bool:
 
 
 def _storages(values: Any) -> set[int]:
-    return {_storage_id(each) for each in tensors_in(values) if _has_storage(each)}
+    return {storage_id(each) for each in tensors_in(values) if _has_storage(each)}
 
 
 def _is_being_built(module: Module) -> bool:

@@ -255,7 +255,8 @@ def _definers(home: type, method: str) -> Iterator[type]:
     """The library's class, and those of its own subclasses that have this method afresh."""
     if method in vars(home):
         yield home
-    for child in type.__subclasses__(home):
+    children: list[type] = type.__subclasses__(home)
+    for child in children:
         if child.__module__.partition(".")[0] == home.__module__.partition(".")[0]:
             yield from _definers(child, method)
 

@@ -16,6 +16,7 @@ from tdtutor.checks.watch.single_rows import SingleRows
 from tdtutor.checks.watch.sites import Event, Log
 from tdtutor.course.teaching import with_lesson
 from tdtutor.records import Finding
+from tdtutor.render.facts import Facts
 from tdtutor.render.findings import FindingList, Findings
 from tdtutor.render.plain import noun_for
 from tdtutor.render.view import View
@@ -160,7 +161,7 @@ class Watch(View):
             nothing += "\nNo row, group, episode or padding that it followed reached another."
         return Findings(self.findings, nothing=nothing, notes=self.notes)
 
-    def facts(self) -> dict[str, Any]:
+    def facts(self) -> Facts:
         return self._display().facts()
 
     def __repr__(self) -> str:

@@ -20,6 +20,7 @@ from tdtutor.trace.elements.rules import RULES
 from tdtutor.trace.elements.rules.elementwise import elementwise
 from tdtutor.trace.elements.rules.layers import unchanged
 from tdtutor.trace.elements.rules.table import Rule, tensors_in
+from tdtutor.trace.elements.shadows import storage_id
 from tdtutor.trace.operations import names
 
 _LAYERS = names("""
@@ -35,7 +36,6 @@ _VIEWS = names("""
 """)
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
-_storage_id = torch._C._storage_address
 
 
 class _Operation(NamedTuple):
@@ -175,8 +175,8 @@ def _holds_data(tensor: Tensor) -> bool:
 
 
 def _is_alias(tensor: Tensor, inputs: Any) -> bool:
-    has_storage, own = torch._C._has_storage, _storage_id(tensor)
-    return any(has_storage(each) and _storage_id(each) == own for each in inputs)
+    has_storage, own = torch._C._has_storage, storage_id(tensor)
+    return any(has_storage(each) and storage_id(each) == own for each in inputs)
 
 
 def _own_rule(name: str, args: Any, kwargs: dict[str, Any], tensors: list[Tensor]) -> Rule | None:

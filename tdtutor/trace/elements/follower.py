@@ -22,7 +22,7 @@ from tdtutor.trace.elements.marking import Leaf, describe, first_labels, is_dens
 from tdtutor.trace.elements.pieces import Description, Pieces
 from tdtutor.trace.elements.roles import MOVERS, Role, role_of
 from tdtutor.trace.elements.rules.table import tensors_in
-from tdtutor.trace.elements.shadows import Shadows
+from tdtutor.trace.elements.shadows import Shadows, storage_id
 from tdtutor.trace.graph import UNSEEN, CallSite, Graph, TensorNode
 from tdtutor.trace.operations import Op, names, op_of
 
@@ -130,9 +130,7 @@ class Follower:
         return batch
 
     def _require_own_rows(self, tensor: Tensor, labels: Labels) -> None:
-        kept = (
-            self.shadows[torch._C._storage_address(tensor)].read(tensor) if tensor.numel() else None
-        )
+        kept = self.shadows[storage_id(tensor)].read(tensor) if tensor.numel() else None
         if (
             kept is not None
             and (kept[ch.HIGHEST] != ch.lift(labels, tensor.ndim)[ch.HIGHEST]).any()

@@ -40,7 +40,7 @@ def require_room(cells: int) -> None:
         raise Lost(f"needs more than {MOST_CELLS:,} labels")
 
 
-def lift(labels: Labels, ndim: int) -> Labels:
+def lift(labels: NDArray, ndim: int) -> NDArray:
     """With leading dims of size 1 added, as broadcasting adds them."""
     missing = ndim + 1 - labels.ndim
     return labels.reshape(len(labels), *[1] * missing, *labels.shape[1:]) if missing else labels
@@ -97,7 +97,7 @@ def compact(labels: NDArray) -> NDArray:
     return labels
 
 
-def over(labels: Labels, dims: Iterable[int]) -> Labels:
+def over(labels: NDArray, dims: Iterable[int]) -> NDArray:
     """All that reached any element along these dims, which stay, with size 1."""
     axes = tuple(dim + 1 for dim in dims if labels.shape[dim + 1] != 1)
     return labels.max(axes, keepdims=True, initial=0) if axes else labels

@@ -13,7 +13,7 @@ from tdtutor.trace.elements.labels import Labels, Lost, compact, lift, require_r
 
 Layout = tuple[tuple[int, ...], tuple[int, ...], int]  # shape, strides and offset
 
-_storage_id = torch._C._storage_address
+storage_id = torch._C._storage_address  # type: ignore[attr-defined]
 _has_storage = torch._C._has_storage
 
 
@@ -99,14 +99,14 @@ class Shadows(dict[int, Shadow]):
     """By storage. An entry goes when its storage does."""
 
     def of(self, tensor: Tensor) -> Shadow | None:
-        return self.get(_storage_id(tensor)) if _has_storage(tensor) else None
+        return self.get(storage_id(tensor)) if _has_storage(tensor) else None
 
     def drop(self, tensor: Tensor) -> None:
-        self.pop(_storage_id(tensor), None)
+        self.pop(storage_id(tensor), None)
 
     def write(self, tensor: Tensor, labels: Labels | None, batch: int) -> None:
         """A storage holds one batch's labels: those of an earlier batch go."""
-        key, layout = _storage_id(tensor), _layout_of(tensor)
+        key, layout = storage_id(tensor), _layout_of(tensor)
         shadow = self.get(key)
         if (labels is None and shadow is None) or 0 in layout[0]:
             return

@@ -11,7 +11,7 @@ from tdtutor.trace.elements.flow import Flow
 from tdtutor.trace.elements.labels import Flags, Labels
 from tdtutor.trace.elements.rules.elementwise import MASKING
 from tdtutor.trace.elements.rules.products import features, weighted
-from tdtutor.trace.elements.rules.table import flags, rule
+from tdtutor.trace.elements.rules.table import filled, flags, rule
 
 
 def attend(flow: Flow, query: Labels | None, sources: list[Labels | None], counts: Flags) -> Any:
@@ -89,7 +89,7 @@ def _fused_counts(mask: Tensor | None, mask_type: int | None) -> Flags:
 
 @rule("_native_multi_head_attention")
 def multi_head(flow: Flow, out: Any, q: Tensor, k: Tensor, v: Tensor, *args: Any) -> Any:
-    mask, _, averages, mask_type = (*args[6:], *(None, True, True, None)[len(args) - 6 :])
+    mask, _, averages, mask_type = filled(args[6:], None, True, True, None)
     counts, query, keys = _fused_counts(mask, mask_type), features(flow, q), features(flow, k)
     weights = attend(flow, query, [keys], counts)
     weights = weights if weights is None or averages else weights[:, :, None]
@@ -98,6 +98,6 @@ def multi_head(flow: Flow, out: Any, q: Tensor, k: Tensor, v: Tensor, *args: Any
 
 @rule("_transformer_encoder_layer_fwd")
 def encoder_layer(flow: Flow, out: Any, source: Tensor, *args: Any) -> Any:
-    mask, mask_type = (*args[17:], None, None)[:2]
+    mask, mask_type = filled(args[17:], None, None)
     labels = features(flow, source)
     return attend(flow, labels, [labels], _fused_counts(mask, mask_type))

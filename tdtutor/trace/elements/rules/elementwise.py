@@ -10,7 +10,13 @@ from tdtutor.trace.elements import labels as ch
 from tdtutor.trace.elements.events import SHARED, STRONG, Kind
 from tdtutor.trace.elements.flow import Flow, Operand
 from tdtutor.trace.elements.labels import Labels
-from tdtutor.trace.elements.rules.table import flags, rule, tensors_in, without_zero_padding
+from tdtutor.trace.elements.rules.table import (
+    flags,
+    rule,
+    tensors_in,
+    without,
+    without_zero_padding,
+)
 
 MASKING = -1e4  # an additive mask's "minus infinity" is this or less
 
@@ -63,7 +69,7 @@ def bucketize(flow: Flow, out: Any, input: Any, boundaries: Tensor, **kwargs: An
 def copy(flow: Flow, out: Any, target: Tensor, source: Any, *args: Any, **kwargs: Any) -> Any:
     labels = flow.of(source)
     extra = 0 if labels is None else labels.ndim - 1 - target.ndim
-    return labels[(slice(None), *[0] * extra)] if labels is not None and extra > 0 else labels
+    return without(labels, range(extra)) if labels is not None else None
 
 
 @rule("""

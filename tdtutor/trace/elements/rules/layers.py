@@ -13,7 +13,14 @@ from tdtutor.trace.elements.flow import Flow
 from tdtutor.trace.elements.labels import Labels
 from tdtutor.trace.elements.rules.elementwise import operand
 from tdtutor.trace.elements.rules.reductions import token_keys
-from tdtutor.trace.elements.rules.table import RULES, flags, rule, tensors_in, without_zero_padding
+from tdtutor.trace.elements.rules.table import (
+    RULES,
+    filled,
+    flags,
+    rule,
+    tensors_in,
+    without_zero_padding,
+)
 
 
 @rule("dropout dropout1d dropout2d dropout3d alpha_dropout feature_alpha_dropout __deepcopy__")
@@ -39,7 +46,7 @@ def embedding(flow: Flow, out: Any, weight: Tensor, ids: Tensor, *args: Any, **k
 def embedding_bag(
     flow: Flow, out: Any, weight: Tensor, ids: Tensor, starts: Tensor, *args: Any
 ) -> Any:
-    weights, _, padding_id = (*args[3:], *(None, False, -1)[max(len(args) - 3, 0) :])
+    weights, _, padding_id = filled(args[3:], None, False, -1)
     labels = flow.combine(flow.of(ids), flow.of(weights))
     if labels is None or flow.of(weight) is not None:
         raise ch.Lost("looks up a table that was made from the batch")
@@ -118,8 +125,8 @@ def _windows(labels: Labels, input: Tensor, out: Tensor, taps: Any, *geometry: A
     for tap in product(*map(range, taps.shape)):
         if taps[tap]:
             spans = zip(tap, dilation, stride, sizes, strict=True)
-            under = full[(..., *(slice(t * d, t * d + s * n, s) for t, d, s, n in spans))]
-            np.maximum(reached, under, out=reached)
+            under: Any = (..., *(slice(t * d, t * d + s * n, s) for t, d, s, n in spans))
+            np.maximum(reached, full[under], out=reached)
     return reached
 
 
@@ -169,7 +176,7 @@ def convolution(
 def pool(flow: Flow, out: Any, input: Tensor, kernel: Any, *args: Any, **kwargs: Any) -> Any:
     count, labels = int(flow.operation.partition("pool")[2][0]), flow.of(input)
     assert labels is not None
-    stride, padding, dilation = (*args, *([], 0, 1)[len(args) :])[:3]
+    stride, padding, dilation = filled(args, [], 0, 1)
     dilation = dilation if flow.operation.startswith("max") else 1
     first = out[0] if isinstance(out, tuple) else out
     if prod(first.shape[-count:]) == 1:

@@ -29,7 +29,7 @@ def weighted(labels: Labels, counts: Flags) -> Labels:
         if np.broadcast(counts[..., None], channel[..., None, :, :]).size > _MOST_TERMS:
             raise ch.Lost(f"has more than {_MOST_TERMS:,} terms to tell apart")
         terms = (counts[..., None] * channel[..., None, :, :]).max(-2)
-        reached = ch.with_channel(reached, at, terms)
+        reached = ch.with_channel(reached, int(at), terms)
     return ch.compact(reached)
 
 
@@ -110,9 +110,7 @@ def linear(flow: Flow, out: Any, input: Tensor, weight: Tensor, bias: Any = None
         labels = None if labels is None else labels[:, 0]
     else:
         labels = matrix_product(flow, input.unsqueeze(0), weight.t().unsqueeze(0))
-        labels = (
-            None if labels is None else labels[(slice(None), *[0] * (labels.ndim - 1 - input.ndim))]
-        )
+        labels = None if labels is None else without(labels, range(labels.ndim - 1 - input.ndim))
     return flow.combine(labels, operand(flow, bias))
 
 

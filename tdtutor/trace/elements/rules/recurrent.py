@@ -48,7 +48,7 @@ def layer(flow: Flow, out: Any, input: Tensor, *args: Any) -> Any:
         directions = [forward, backward] if layers == 1 else [np.maximum(forward, backward)]
     outputs = [flow.spread(steps, each, [int(is_batch_first)]) for each in directions]
     output = outputs[0]
-    if len(outputs) == 2 and not np.array_equal(*outputs):
+    if len(outputs) == 2 and not np.array_equal(outputs[0], outputs[1]):
         half = out[0].shape[-1] // 2
         ch.require_room(out[0].numel())
         output = np.concatenate(np.broadcast_arrays(*outputs), -1).repeat(half, -1)

@@ -47,6 +47,11 @@ def without(labels: Labels, dims: Iterable[int]) -> Labels:
     return labels.squeeze(tuple(dim + 1 for dim in dims))
 
 
+def filled(args: tuple[Any, ...], *defaults: Any) -> list[Any]:
+    """ATen leaves out the last arguments where they have their defaults."""
+    return [*args, *defaults[len(args) :]][: len(defaults)]
+
+
 def tensors_in(values: Iterable[Any]) -> list[Tensor]:
     found = []
     for value in values:

@@ -1,7 +1,7 @@
 import torch
 import torch.nn.functional as F
-from torch import nn
 from tdtutor import mark
+from torch import nn
 
 torch.manual_seed(57)
 
@@ -17,9 +17,7 @@ class RunningNorm(nn.Module):
     def update(self, x):
         n, delta = len(x), x.mean(0) - self.mean
         total = self.count + n
-        m2 = (
-            self.var * self.count + x.var(0, unbiased=False) * n + delta**2 * self.count * n / total
-        )
+        m2 = self.var * self.count + x.var(0, unbiased=False) * n + delta**2 * self.count * n / total
         self.mean += delta * n / total
         self.var.copy_(m2 / total)
         self.count = total

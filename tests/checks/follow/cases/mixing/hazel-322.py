@@ -1,8 +1,8 @@
 import torch
 import torch.nn.functional as F
-from torch import nn
-from tensordict import TensorDict
 from tdtutor import mark
+from tensordict import TensorDict
+from torch import nn
 
 torch.manual_seed(13)
 N_ENVS, N_AGENTS, OBS = 4, 4, 6
@@ -17,9 +17,7 @@ def play():
     action = torch.distributions.Categorical(logits=actor(obs)).sample()
     hits = (action == obs[..., :5].argmax(-1)).float()
     agents = TensorDict({"obs": obs, "action": action}, [N_ENVS, N_AGENTS])
-    return TensorDict(
-        {"agents": agents, "team_reward": hits.sum(-1) - 0.1 * action.sum(-1)}, [N_ENVS]
-    )
+    return TensorDict({"agents": agents, "team_reward": hits.sum(-1) - 0.1 * action.sum(-1)}, [N_ENVS])
 
 
 for update in range(3):

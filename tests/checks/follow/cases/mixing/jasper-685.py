@@ -1,6 +1,6 @@
 import torch
-from torch import nn
 from tensordict.nn import TensorDictModule
+from torch import nn
 from torchrl.collectors import Collector
 from torchrl.envs import GymEnv, SerialEnv, StepCounter, TransformedEnv
 from torchrl.modules import OneHotCategorical, ProbabilisticActor, ValueOperator
@@ -16,15 +16,9 @@ def make_env():
 
 env = SerialEnv(2, make_env)
 env.set_seed(0)
-body = TensorDictModule(
-    nn.Sequential(nn.Linear(4, 16), nn.Tanh(), nn.Linear(16, 2)), ["observation"], ["logits"]
-)
-actor = ProbabilisticActor(
-    body, in_keys=["logits"], distribution_class=OneHotCategorical, return_log_prob=True
-)
-critic = ValueOperator(
-    nn.Sequential(nn.Linear(4, 16), nn.Tanh(), nn.Linear(16, 1)), in_keys=["observation"]
-)
+body = TensorDictModule(nn.Sequential(nn.Linear(4, 16), nn.Tanh(), nn.Linear(16, 2)), ["observation"], ["logits"])
+actor = ProbabilisticActor(body, in_keys=["logits"], distribution_class=OneHotCategorical, return_log_prob=True)
+critic = ValueOperator(nn.Sequential(nn.Linear(4, 16), nn.Tanh(), nn.Linear(16, 1)), in_keys=["observation"])
 gae = GAE(gamma=0.99, lmbda=0.95, value_network=critic)
 ppo = ClipPPOLoss(actor, critic, clip_epsilon=0.2)
 opt = torch.optim.Adam(ppo.parameters(), lr=3e-3)

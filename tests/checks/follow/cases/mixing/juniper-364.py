@@ -1,6 +1,5 @@
 import torch
 import torch.nn.functional as F
-from torch import nn
 from torch.utils.data import DataLoader
 from transformers import GPT2Config, GPT2LMHeadModel
 
@@ -8,9 +7,7 @@ torch.manual_seed(6)
 G, VOCAB, NEW = 4, 20, 2
 questions = torch.randint(1, 10, (9, 4))
 problems = [{"prompt": q, "answer": q.sum() % VOCAB} for q in questions]
-config = GPT2Config(
-    vocab_size=VOCAB, n_positions=16, n_embd=16, n_layer=1, n_head=2, bos_token_id=0, eos_token_id=0
-)
+config = GPT2Config(vocab_size=VOCAB, n_positions=16, n_embd=16, n_layer=1, n_head=2, bos_token_id=0, eos_token_id=0)
 policy = GPT2LMHeadModel(config).eval()
 opt = torch.optim.AdamW(policy.parameters(), lr=1e-2)
 

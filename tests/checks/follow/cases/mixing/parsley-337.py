@@ -1,7 +1,7 @@
 import torch
 import torch.nn.functional as F
-from torch import nn
 from tensordict.nn import TensorDictModule
+from torch import nn
 from torchrl.envs import GymEnv, SerialEnv, StepCounter, TransformedEnv
 
 torch.manual_seed(15)
@@ -38,9 +38,7 @@ for iteration in range(3):
     with torch.no_grad():
         data = env.rollout(14, actor, break_when_any_done=False)
     returns = rewards_to_go(data["next", "reward"], data["next", "terminated"])
-    logp = torch.distributions.Categorical(logits=policy.logits(data["observation"])).log_prob(
-        data["action"].argmax(-1)
-    )
+    logp = torch.distributions.Categorical(logits=policy.logits(data["observation"])).log_prob(data["action"].argmax(-1))
     loss = -(returns * logp).mean()
     opt.zero_grad()
     loss.backward()
