@@ -99,7 +99,8 @@ class Watch(View):
             packages = sorted(unchecked)
             notes.append(
                 f"Not checked: operations inside installed code ({', '.join(packages)}). "
-                f'To check a package as your own, pass `include=["{packages[0]}"]`.'
+                f'To check a package as your own, pass `include=["{packages[0]}"]` to `watch`, '
+                f"or `--include {packages[0]}` to `tdtutor run`."
             )
         if has_compiled():
             notes.append("Not checked: code that ran under `torch.compile`.")
