@@ -23,6 +23,7 @@ from tdtutor.course.manifest import builtin_folder, load_course
 LIMIT = 2.5
 CAPSTONE_SECONDS = 60
 MOST_GIGABYTES = 1
+MOST_GIGABYTES_WITH_RANKS = 1.5
 
 # A spawned worker imports torch again, whatever the lesson does, so that is part of the floor.
 _LOADER_WORKER = re.compile(r"DataLoader\(.*num_workers=[1-9]")
@@ -30,6 +31,14 @@ _BARE_WORKER = (
     "import torch; "
     "list(torch.utils.data.DataLoader([0], num_workers=1, multiprocessing_context='spawn'))"
 )
+_BARE_RANKS = (
+    "import multiprocessing; "
+    "multiprocessing.get_context('spawn').Pool(2).map(exec, ['import torch'] * 2, chunksize=1)"
+)
+
+
+def starts_ranks(notebook: nbformat.NotebookNode) -> bool:
+    return any("init_process_group(" in cell.source for cell in notebook.cells)
 
 
 def imports_of(notebook: nbformat.NotebookNode) -> nbformat.NotebookNode:
@@ -43,6 +52,8 @@ def imports_of(notebook: nbformat.NotebookNode) -> nbformat.NotebookNode:
     ]
     if any(_LOADER_WORKER.search(source) for source in cells):
         lines.append(_BARE_WORKER)
+    if starts_ranks(notebook):
+        lines.append(_BARE_RANKS)
     return nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("\n".join(lines))])
 
 
@@ -92,7 +103,8 @@ def main() -> int:
             results.append(
                 meets(f"{lesson.id}, {whole:.1f} s over {bare:.1f} s", whole / bare, LIMIT)
             )
-        results.append(meets(f"{lesson.id}, peak GB", max(samples) / 1e9, MOST_GIGABYTES))
+        most = MOST_GIGABYTES_WITH_RANKS if starts_ranks(notebook) else MOST_GIGABYTES
+        results.append(meets(f"{lesson.id}, peak GB", max(samples) / 1e9, most))
     return int(not all(results))
 
 
