@@ -186,7 +186,7 @@ class Elements:
 
     steps: tuple[Step, ...]
     pieces: tuple[tuple[int, str], ...]  # the number and the name of each that is drawn
-    notes: tuple[str, ...] = ()
+    noun: str = "row"  # what a piece is
 
 
 @dataclass(frozen=True, slots=True)

@@ -35,6 +35,7 @@ from tdtutor.render.facts import Facts, fields_of
 from tdtutor.render.markup import clip
 from tdtutor.render.outcomes import without_digests
 from tdtutor.render.view import View
+from tdtutor.trace.elements.pieces import Description
 
 MOST_STATES_UP_FRONT = 64
 MOST_KNOB_VALUES = 1000
@@ -157,7 +158,8 @@ class Comparison(View):
             pairs = zip(self._knobs.items(), setting, strict=True)
             values = {knob: _own_copy(choices[at]) for (knob, choices), at in pairs}
             call = functools.partial(self._driver, self._variants[variant], **values)
-            drawer = Drawer(self._variants[variant], marks_unasked=bool(self._follow))
+            said = Description() if self._follow else None
+            drawer = Drawer(self._variants[variant], said, has_driver=True)
             self._outcomes[state] = run(
                 call,
                 failure,

@@ -12,7 +12,7 @@ from tdtutor.course.manifest import suggestion
 from tdtutor.course.sources import fingerprints
 from tdtutor.errors import UserError
 from tdtutor.lesson.definitions import definitions_behind, fingerprint_of
-from tdtutor.lesson.grading import grade, load_definition, own_labels
+from tdtutor.lesson.grading import grade, load_definition, own_labels, with_picture
 from tdtutor.records import Grade
 from tdtutor.render import lessons
 from tdtutor.render.facts import Facts
@@ -73,6 +73,8 @@ class Exercise:
             return Verdict(self, True, note)
         is_starter = self._is_starter(function)
         warning = "" if is_starter else self._record("check", passed=False, **self._failure(result))
+        if not is_starter:
+            result = with_picture(self._definition, function, result)
         return Verdict(self, False, lessons.Unsolved(result, is_starter, warning))
 
     def hint(self) -> lessons.Note:

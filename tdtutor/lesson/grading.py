@@ -10,11 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from tdtutor.checking import Trial, current_trial
+from tdtutor.checks.follow.drawing import Drawer
 from tdtutor.course.files import decode_source
 from tdtutor.course.sources import source_of
 from tdtutor.errors import UserError
 from tdtutor.lesson.running import failure, run
 from tdtutor.records import Grade, Outcome
+from tdtutor.trace.elements.pieces import Description
 
 
 @dataclass(frozen=True)
@@ -53,19 +55,33 @@ def load_definition(path: Path) -> Definition:
     )
 
 
-def grade(definition: Definition, answer: object, trial: Trial | None = None) -> Grade:
+def grade(
+    definition: Definition, answer: object, trial: Trial | None = None, drawer: Drawer | None = None
+) -> Grade:
     def check() -> None:
         definition.check(answer)
 
     trial = trial or Trial()
     token = current_trial.set(trial)
     try:
-        outcome = run(check, _failure)
+        outcome = run(check, _failure, drawer=drawer)
     finally:
         current_trial.reset(token)
     if not definition.diagnoses:
         outcome = replace(outcome, finding=None)
     return Grade(outcome, trial.passed, trial.label, trial.inputs, trial.hints)
+
+
+def with_picture(definition: Definition, answer: object, failed: Grade) -> Grade:
+    """The check runs again to be drawn, so that no verdict waits for a picture or rests on one."""
+    trial = Trial()
+    drawer = Drawer(answer, Description(), is_wanted=lambda: trial.passed == failed.cases_passed)
+    again = grade(definition, answer, trial, drawer)
+    if (again.outcome.status, again.failed_case) != (failed.outcome.status, failed.failed_case):
+        return failed
+    # Unless the check marked them, the first dim may not be rows, and mixing along it may be meant.
+    picture = drawer.picture(False) if drawer.has_marked_arguments else again.outcome.elements
+    return replace(failed, outcome=replace(failed.outcome, elements=picture))
 
 
 def own_labels(definition: Definition) -> list[str]:

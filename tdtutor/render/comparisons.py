@@ -123,14 +123,16 @@ def comparison_html(board: Board) -> str:
         listings = _grouped(board, variant, lambda state: _listing_html(board, state))
         opening = (variant, board.opening()[1])
         usual = _listing_html(board, opening)
+        words = drawn = ""
         for source in dict.fromkeys([usual, *listings]):
             states = listings.get(source, [])
-            html += _piece(board, states, source, is_hidden=source != usual)
+            words += _piece(board, states, source, is_hidden=source != usual)
         pictures = _grouped(board, variant, lambda state: _picture_html(board, state))
         for picture, states in pictures.items():
-            html += picture and _piece(board, states, picture, is_hidden=opening not in states)
+            drawn += picture and _piece(board, states, picture, is_hidden=opening not in states)
         for outcome, states in _grouped(board, variant, board.outcomes.__getitem__).items():
-            html += _piece(board, states, _card(outcome, _where(board, states), live=False))
+            words += _piece(board, states, _card(outcome, _where(board, states), live=False))
+        html += side_by_side([drawn, words]) if drawn else words
     html = STYLE * any(outcome.elements for outcome in board.outcomes.values()) + html
     if board.is_lesson:
         html = markup.folded("Show every state of this comparison", html)

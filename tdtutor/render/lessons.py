@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from tdtutor.records import Grade, Outcome
 from tdtutor.render import markup
+from tdtutor.render.elements import Beside
 from tdtutor.render.facts import Facts, fields_of
 from tdtutor.render.outcomes import block_html, outcome_html, outcome_text, without_digests
 from tdtutor.render.plain import count
@@ -62,6 +63,8 @@ class Unsolved(View):
 
     def __repr__(self) -> str:
         parts = [self._title(), self._case(), self._inputs(), outcome_text(self.grade.outcome)]
+        if picture := self._picture():
+            parts.append(repr(picture))
         return markup.printable("\n".join(filter(None, [*parts, self.warning])))
 
     def html(self) -> str:
@@ -73,8 +76,15 @@ class Unsolved(View):
             headline, _, details = without_digests(outcome.text).partition("\n")
             body += _paragraph(headline)
             outcome = replace(outcome, text=details)
-        body += outcome_html(outcome) + _paragraph(self.warning)
+        picture = self._picture()
+        body += (
+            outcome_html(outcome) + (picture.html() if picture else "") + _paragraph(self.warning)
+        )
         return markup.card("plain" if self.is_starter else "warn", self._title(), body)
+
+    def _picture(self) -> Beside | None:
+        picture = self.grade.outcome.elements
+        return picture and Beside((("Your code on this case, line by line", picture),))
 
     def _title(self) -> str:
         return "○ Not started: this is the starter code" if self.is_starter else "✗ Not solved yet"

@@ -100,7 +100,7 @@ class Capture:
     """`focus` is the code that the picture is about. Other functions are found as they use torch.
 
     `on_enter` hears the arguments of each outermost call of it, and `on_result` what comes back to
-    the first of the user's frames from a call that ran it.
+    the driver, or else to the caller, from a call that ran it.
     """
 
     def __init__(self, recorder: Recorder, following: Following, focus: Iterable[CodeType]) -> None:
@@ -108,6 +108,8 @@ class Capture:
         self.focus = {id(code): code for code in focus if source.is_drawable(code)}
         self.top = Run(None)
         self.is_on = False
+        self.has_driver = False  # The outermost function only sets the scene for the focus.
+        self.is_wanted: Callable[[], bool] = lambda: True  # Calls that begin now are drawn.
         self.on_enter: Callable[[list[Named]], None] = lambda arguments: None
         self.on_result: Callable[[Any], None] = lambda result: None
         self._recorder, self._camera = recorder, Camera(self.follower)
@@ -172,6 +174,8 @@ class Capture:
         if frame is None or frame in self._open:
             return frame and self._open[frame]
         parent = self._call_at(frame.f_back)
+        if parent is None and not self.is_wanted():
+            return None
         if parent and parent.depth >= _DEEPEST:
             return parent
         run = parent.run if parent and parent.run else self.top
@@ -222,7 +226,7 @@ class Capture:
             last.shots = shots
         elif last is call.run:
             self._finish(call, frame)
-        if call.block.has_focus and call.depth == 1:
+        if call.block.has_focus and call.depth == self.has_driver:
             self.on_result(value)
         self._take_events(call)
 
@@ -290,6 +294,8 @@ class Capture:
     def _marked(self, found: list[Leaf], values: tuple[Any, ...]) -> None:
         if not self.is_on:
             self.start()
+        if not self.is_wanted():
+            return
         with self._safely():
             call = self._call_at(sys._getframe())
             frame = next((each for each, other in self._open.items() if other is call), None)

@@ -14,7 +14,7 @@ from tdtutor.checks.follow.statements import Named, codes_of, names_for
 from tdtutor.course.teaching import with_lesson
 from tdtutor.errors import UserError
 from tdtutor.records import Elements
-from tdtutor.render.elements import ElementsView, elements_html, elements_text
+from tdtutor.render.elements import Beside, elements_html, elements_text
 from tdtutor.render.facts import Facts
 from tdtutor.render.findings import FindingList, Findings
 from tdtutor.render.plain import count
@@ -89,11 +89,12 @@ def _show_with(error: Exception, picture: Elements | None) -> None:
     """The error itself goes on, with its own type, message and traceback."""
     if picture is None:
         return
+    view = Beside((("What follow saw, up to the error", picture),))
     shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
     if hasattr(shell, "kernel"):
-        sys.modules["IPython"].display.display(ElementsView(picture))
+        sys.modules["IPython"].display.display(view)
     else:
-        error.add_note(f"\nWhat `follow` saw up to the error:\n{ElementsView(picture)}")
+        error.add_note(f"\n{view}")
 
 
 def follow(

@@ -30,6 +30,7 @@ class Cutter:
 
     def __init__(self, room: Room, leaks: Sequence[Leak], events: Events) -> None:
         self.names: dict[int, str] = {}
+        self.noun = "row"
         self._room, self._events = room, events
         self._numbers: dict[tuple[Batch, int], int] = {}
         self._leaks: set[Event] = {leak.event for leak in leaks}
@@ -168,7 +169,8 @@ class Cutter:
         if (batch, own) not in self._numbers:
             pieces = batch.pieces
             name = pieces.name(own) if pieces.ends is None else pieces.episode_name(own)
-            name = name.removeprefix("the ")
+            name = name.removeprefix(f"the {pieces.episode_noun} at ")
+            self.noun = pieces.noun if pieces.ends is None else pieces.episode_noun
             number = next((n for n, each in self.names.items() if each == name), None)
             if number is None:
                 number = max(self.names) + 1 if own in self.names else own

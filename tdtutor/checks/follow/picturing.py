@@ -1,7 +1,7 @@
 """Choose what a picture shows of a capture: which lines, passes and helpers, at what size."""
 
 import ast
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator
 
 from tdtutor.checks.follow.capture import Block, Capture, Loop, Repeats, Run
 from tdtutor.checks.follow.grids import Cutter, Room
@@ -28,17 +28,18 @@ _MOST_FLAGS = 4
 
 
 def picture_of(
-    capture: Capture, flags_leaks: bool = True, has_driver: bool = False, notes: Sequence[str] = ()
+    capture: Capture, flags_leaks: bool = True, but_not: Container[tuple[Kind, str]] = ()
 ) -> Elements | None:
-    """With `has_driver`, the outermost function only sets the scene for the capture's focus."""
+    """`but_not` has the kinds and operations of leaks that are meant."""
     leaks = list(capture.follower.leaks.values()) if flags_leaks else []
     leaks = [e for e in leaks if not (e.event.kind is Kind.CENTRED and e.batch.has_deviation)]
+    leaks = [e for e in leaks if (e.event.kind, e.event.operation) not in but_not]
     for room, lines in _SIZES:
         cutter = Cutter(room, leaks, capture.follower.flow.events)
-        steps = _Chooser(capture, leaks[:_MOST_FLAGS], cutter, lines).steps(has_driver)
+        steps = _Chooser(capture, leaks[:_MOST_FLAGS], cutter, lines).steps()
         if not any(step.grids or step.inner for step in steps):
             return None
-        picture = Elements(tuple(steps), tuple(sorted(cutter.names.items())), tuple(notes))
+        picture = Elements(tuple(steps), tuple(sorted(cutter.names.items())), cutter.noun)
         if len(elements_html(picture).encode()) <= MOST_BYTES:
             break
     return picture
@@ -58,13 +59,15 @@ class _Chooser:
         self._latest: list[Grid] = []
         self._drawn: set[object] = set()
 
-    def steps(self, has_driver: bool) -> list[Step]:
+    def steps(self) -> list[Step]:
         top = self._capture.top
         steps = self._shown("", top.marked)
         blocks = top.calls.blocks
-        is_driver = has_driver and any(block.has_focus for block in blocks)
-        for block in blocks[-1:] if len(blocks) > 3 else blocks:
-            steps += self._block(block, "", is_driver and not self._is_focus(block))
+        if len(blocks) == 1:
+            is_driver = blocks[0].has_focus and id(blocks[0].code) not in self._capture.focus
+            steps += self._block(blocks[0], "", is_driver and self._capture.has_driver)
+        else:
+            steps += self._calls(top.calls, is_driver=False)
         if top.shots and not (blocks and steps and steps[-1].text.startswith("return")):
             steps += self._shown(
                 "result", top.shots, self._flag_of(top.events), is_repeatable=False
@@ -72,9 +75,6 @@ class _Chooser:
         elif steps and (flag := self._flag_of(top.events)):
             steps[-1] = steps[-1]._replace(flag=steps[-1].flag or flag)
         return _with_omissions_joined(steps)
-
-    def _is_focus(self, block: Block) -> bool:
-        return id(block.code) in self._capture.focus
 
     def _flag_of(self, events: Iterable[Event]) -> str:
         return next((self._flags[event] for event in events if event in self._flags), "")
@@ -94,7 +94,10 @@ class _Chooser:
             if isinstance(item, Loop):
                 steps += self._loop(item, filename, is_driver)
             else:
-                steps += self._run(item, filename, is_driver)
+                made = self._run(item, filename, is_driver)
+                if item.marked and made:  # It shows, in colour, what was made for it.
+                    steps = [step for step in steps if not _is_shown_by(step, made[-1])]
+                steps += made
         return _with_omissions_joined(steps)
 
     def _loop(self, loop: Loop, filename: str, is_driver: bool) -> list[Step]:
@@ -199,6 +202,15 @@ def _with_omissions_joined(steps: list[Step]) -> list[Step]:
     left = sum(step is _LEFT_OUT for step in steps)
     kept = [step for step in steps if step is not _LEFT_OUT]
     return kept + [Step("", title=f"{count(left, 'line')} left out")] * bool(left)
+
+
+def _is_shown_by(step: Step, later: Step) -> bool:
+    def texts(grid: Grid) -> list[list[str]]:
+        return [[cell.text for cell in row] for row in grid.rows]
+
+    is_plain = not any(cell.pieces for grid in step.grids for row in grid.rows for cell in row)
+    again = list(map(texts, later.grids))
+    return bool(step.grids) and is_plain and all(texts(grid) in again for grid in step.grids)
 
 
 def _cells(grids: list[Grid]) -> list[object]:
