@@ -87,8 +87,10 @@ async def measure(folder: Path, learners: int, history: str) -> tuple[float, flo
         tasks += [asyncio.create_task(watch(url, pages)) for url in (lead, projector)]
         tasks += [asyncio.create_task(learn(join, n, learners)) for n in range(learners)]
 
-        began, cpu_before, delays = time.monotonic(), sum(room.cpu_times()[:2]), []
+        began, cpu_before = time.monotonic(), sum(room.cpu_times()[:2])
+        delays: list[float] = []
         for letter in TIMED_LETTERS:
+            # Uneven, so that votes fall at different points of the page's cycle.
             await asyncio.sleep(SECONDS / len(TIMED_LETTERS) - 0.17 * (len(delays) % 4))
             voted, asked = time.monotonic(), {"lesson": QUESTION.lesson, "question": QUESTION.text}
             workspace.record("vote", **asked, option=letter, round=1)

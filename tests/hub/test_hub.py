@@ -145,6 +145,34 @@ def test_only_learners_get_in_and_only_to_their_own_work(site, team_course):
         assert len(listening) >= 5 and set(listening) == {"127.0.0.1"}
 
 
+def test_with_subdomains_no_other_learners_page_can_reach_a_server(site, team_course):
+    """As docs/hub.md sets it up for a network. Chromium takes *.localhost for loopback."""
+    (name, password), (other, _) = site.passwords.items()
+    options = ["--JupyterHub.subdomain_host=http://hub.localhost:{port}"]
+    with (
+        running_hub(site, options, COURSE=team_course.folder) as (address, _),
+        open_browser() as browser,
+    ):
+        hub = address.replace("127.0.0.1", "hub.localhost")
+        own, others = (hub.replace("//", f"//{each}.") for each in (name, other))
+        lab = Lab(page := browser.new_page())
+        page.goto(hub)
+        page.get_by_label("Username").fill(name)
+        page.get_by_label("Password").fill(password)
+        page.locator("#login_submit").click()
+        page.wait_for_url(f"{own}/user/{name}/lab/**")
+        lab.wait_for(START)
+        page.locator("#tdtutor-course").get_by_text("0 of 1 solved").wait_for()
+        read = """([url, token]) => fetch(`${url}?_xsrf=${token}`, {credentials: 'include'})
+            .then(reply => reply.text(), () => 'blocked')"""
+        token = page.evaluate("document.cookie.match(/_xsrf=([^;]*)/)[1]")
+        files = [f"{own}/user/{name}/api/contents", token]
+        assert LESSON in page.evaluate(read, files)
+        page.goto(f"{others}/hub/login")
+        assert page.url.startswith(others)
+        assert page.evaluate(read, files) == "blocked"
+
+
 def test_a_later_login_refreshes_the_workspace_and_keeps_edits(site, team_course):
     (name, password), (newcomer, newcomers_password) = site.passwords.items()
 

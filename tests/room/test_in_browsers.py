@@ -54,10 +54,14 @@ def test_a_lesson_and_a_drill(tmp_path):
 
         lead.get_by_label("Hold its first answer").check()
         press(lead, "Offer lesson")
-        for lab, letter in zip(labs, "AAB", strict=True):
+        sees(first, ".Toastify__toast", "The lead offers: 1. About first")
+        first.locator(".Toastify__toast").get_by_role("button", name="Open").click()
+        for lab in labs[1:]:
             press(lab.page, "Open the lead's offer")
+        for lab in labs:
             lab.wait_for("first.ipynb")
             lab.start("notebook:run-all-cells")
+        for lab, letter in zip(labs, "AAB", strict=True):
             vote(lab, letter)
             sees(lab.page, ".tdtutor-panel", f"Your vote is {letter}")
         sees(lead, "#advice", "33% are right. Let pairs argue")
@@ -98,7 +102,8 @@ def test_a_lesson_and_a_drill(tmp_path):
         for lab in labs:
             sees(lab.page, ".tdtutor-offer", "A drill")
             press(lab.page, "Open the lead's offer")
-            lab.wait_for("practice/drill_001.ipynb")
+        labs[0].wait_for("practice/drill_001.ipynb")
+        sees(lead, "#place", "3 working")
         sees(lead, "#place", f"Drill in {DRILL_PROGRAM}")
         # One runs it, since each kernel takes seconds to import torchrl.
         setup = labs[0].sources()[labs[0].index_of("tdtutor.drill(")]

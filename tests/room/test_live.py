@@ -12,6 +12,7 @@ import pytest
 from support.lab import wait_until
 from support.room import QUESTION, RunningRoom, call, write_room_course
 
+from tdtutor.cli import room as command
 from tdtutor.course import membership, sender
 from tdtutor.course.manifest import load_course
 from tdtutor.course.membership import Membership, News
@@ -262,6 +263,26 @@ def test_limits_and_a_wrong_clock(course, tmp_path, monkeypatch):
     with pytest.raises(UserError, match="full, at 2"):
         room.receive(request("third"))
     room.close()
+
+
+def test_opening_to_the_network_says_what_it_can_see(cli, tmp_path, monkeypatch):
+    async def stop_at_once(_site, sockets):
+        sockets[0].close()
+
+    listen, asked_for = command._listen, []
+    monkeypatch.setattr(
+        command, "_listen", lambda ip, _: asked_for.append(ip) or listen("127.0.0.1", 0)
+    )
+    monkeypatch.setattr(command, "_outward_host", lambda: "laptop.example")
+    monkeypatch.setattr(command, "_serve", stop_at_once)
+    said = cli("room", tmp_path, "--ip", "0.0.0.0")[1]
+    assert "Lead: http://127.0.0.1:" in said and "Join: http://laptop.example:" in said
+    assert "without TLS" in said
+    assert "Only this machine" in cli("room", tmp_path)[1]
+    assert (
+        "Join: https://a.example/join/" in cli("room", tmp_path, "--url", "https://a.example/")[1]
+    )
+    assert asked_for == ["0.0.0.0", "127.0.0.1", "127.0.0.1"]
 
 
 def test_a_room_loads_no_torch(tmp_path):

@@ -97,12 +97,12 @@ def hub_command(site, port):
 
 
 @contextmanager
-def running_hub(site, **settings):
-    """Yields the address and the hub's process."""
+def running_hub(site, options=(), **settings):
+    """Yields the address and the hub's process. An option may hold `{port}`."""
     port, log = free_port(), site.folder / "hub.log"
     with log.open("w") as stream:
         hub = psutil.Popen(
-            hub_command(site, port),
+            [*hub_command(site, port), *(option.format(port=port) for option in options)],
             cwd=site.folder,
             env=site.environment(**settings),
             stdout=stream,
