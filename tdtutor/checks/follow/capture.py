@@ -2,14 +2,12 @@
 
 import ast
 import sys
-import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from tdtutor.adapters.syntax import called_name, opname_at, syntax_at
@@ -20,12 +18,12 @@ from tdtutor.checks.follow.statements import Named
 from tdtutor.trace import modes
 from tdtutor.trace.elements.carrying import quietly
 from tdtutor.trace.elements.events import Event
-from tdtutor.trace.elements.marking import Leaf, is_dense
+from tdtutor.trace.elements.marking import Leaf
 from tdtutor.trace.failures import failed_call
 from tdtutor.trace.frames import chain_of, traceback_entries
 from tdtutor.trace.graph import CallSite
 from tdtutor.trace.lines import Lines
-from tdtutor.trace.operations import UNINITIALISED, op_of
+from tdtutor.trace.operations import op_of
 from tdtutor.trace.recorder import Recorder
 
 _DEEPEST = 12
@@ -77,7 +75,7 @@ class Run:
 
     node: ast.AST | None
     shots: list[Shot] = field(default_factory=list)
-    marked: list[Shot] = field(default_factory=list)
+    marked: list[list[Shot]] = field(default_factory=list)
     calls: Repeats = field(default_factory=Repeats)
     events: list[Event] = field(default_factory=list)
     midway: list[tuple[list[Event], CallSite, str, list[Shot]]] = field(default_factory=list)
@@ -248,11 +246,8 @@ class Capture:
             return
         self._take_events(call)
         if _has_raised(frame, run.node):
-            for other in [each for each, inner in self._open.items() if inner.depth > call.depth]:
-                self._open[other].latest = None
-        elif run.marked or isinstance(run.node, ast.Assert):
-            pass
-        elif isinstance(run.node, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Expr):
+            return
+        if isinstance(run.node, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Expr):
             run.shots = self.shots(source.written_by(run.node, frame))
             run.shots = run.shots or self.shots([Named("", call.latest)])
         elif isinstance(run.node, ast.Return | ast.expr):
@@ -280,10 +275,7 @@ class Capture:
             return
         made = args[0] if result is None else result
         call.latest = made if isinstance(made, Tensor) else None
-        name = getattr(function, "__name__", "")
-        if name in UNINITIALISED and is_dense(made):
-            address = torch._C._storage_address(made)
-            self._camera.uninitialised[address] = weakref.ref(made.untyped_storage())
+        self._camera.note_call(getattr(function, "__name__", ""), args, made)
         if len(self.follower.flow.events) > self._seen:
             events = self._take_events(call)
             if len(call.run.midway) < _MOST_MIDWAY:
@@ -310,7 +302,7 @@ class Capture:
             if type(values[0]) is list and all(leaf.row is None for leaf in found):
                 named[:1] = source.unpacked(run.node, Named(spelled[0], tuple(values[0])))
             named += [Named(known.get(id(v), str(path[0])), v) for v, path, *_ in flags]
-            run.marked = self.shots(named)
+            run.marked[1:] = [self.shots(named)]  # the first and the latest
 
     def _note_error(self, error: Exception) -> None:
         entries = [each for each in traceback_entries(error) if self._is_users(each.tb_frame)]

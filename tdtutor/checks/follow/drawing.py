@@ -16,6 +16,7 @@ from tdtutor.errors import UserError
 from tdtutor.records import Elements, Finding
 from tdtutor.render.elements import Beside
 from tdtutor.trace.elements.events import Kind
+from tdtutor.trace.elements.marking import leaves
 from tdtutor.trace.elements.pieces import Description
 from tdtutor.trace.recorder import Recorder
 
@@ -72,9 +73,7 @@ class Drawer:
             return
         with suppress(UserError):  # They have no rows.
             values = tuple(each.value for each in arguments)
-            is_marked = any(
-                follower.labels_of(e.value) for e in batch_leaves(values, Description())
-            )
+            is_marked = any(follower.labels_of(leaf.value) for leaf in leaves(values))
             if not is_marked and (found := batch_leaves(values, self._said)):
                 follower.mark(found, self._said)
                 self.has_marked_arguments = True

@@ -72,7 +72,7 @@ def followed(function: Callable[..., Any], inputs: tuple[Any, ...], said: Descri
         capture = Capture(recorder, following, codes_of(function))
         if inputs:
             following.follower.mark(batch_leaves(inputs, said), said)
-            capture.top.marked = capture.shots(map(Named, names_for(function, inputs), inputs))
+            capture.top.marked = [capture.shots(map(Named, names_for(function, inputs), inputs))]
         try:
             with capture, recorder:
                 capture.start()

@@ -90,7 +90,7 @@ class Cutter:
         kept = _best(scores, self._room.columns if is_strip else self._room.rows)
         rows, ends = [], []
         for entry in _with_gaps(kept, shot.total):
-            cells: tuple[Cell, ...] = (GAP,) if entry is None else (Cell("none", is_odd=True),)
+            cells: tuple[Cell, ...] = (GAP,) if entry is None else (Cell("none"),)
             if part := parts.get(-1 if entry is None else entry):
                 cells = self._entry(part)
                 if has_majority and entry in odd:

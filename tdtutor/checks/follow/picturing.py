@@ -55,13 +55,15 @@ class _Chooser:
             first = event.pool if event.kind is Kind.RETURNED and event.pool else event
             is_kept = any(first in run.events for run in runs)
             self._flags.setdefault(first if is_kept else event, words)
-        self._used = {batch for run in runs for shot in run.shots for batch in shot.batches}
+        self._used = {
+            batch for run in runs if not run.marked for s in run.shots for batch in s.batches
+        }
         self._latest: list[Grid] = []
         self._drawn: set[object] = set()
 
     def steps(self) -> list[Step]:
         top = self._capture.top
-        steps = self._shown("", top.marked)
+        steps = self._marks(top, "")
         blocks = top.calls.blocks
         if len(blocks) == 1:
             is_driver = blocks[0].has_focus and id(blocks[0].code) not in self._capture.focus
@@ -88,7 +90,7 @@ class _Chooser:
         if block.code:
             filename = block.code.co_filename
             name = block.code.co_name.strip("<>")
-            fresh = [e for e in block.given if not self._drawn.issuperset(_cells(self._grids([e])))]
+            fresh = self._fresh(block.given)
             steps += self._shown("", fresh, title=f"`{name}` is given" * bool(self._drawn))
         for item in block.items:
             if isinstance(item, Loop):
@@ -123,13 +125,10 @@ class _Chooser:
 
     def _run(self, run: Run, filename: str, is_driver: bool) -> list[Step]:
         text = clip(text_of(run.node, filename), 160) if run.node else ""
-        is_unused = bool(self._used) and not any(s.batches & self._used for s in run.marked)
         flag = self._flag_of(run.events)
         calls_focus = any(block.has_focus for block in run.calls.blocks)
-        steps = self._calls(run.calls, is_driver)
-        if run.marked and not is_unused:
-            is_mark = isinstance(run.node, ast.Expr) and not steps
-            steps += self._shown("" if is_mark else text, run.marked)
+        steps = self._marks(run, "" if isinstance(run.node, ast.Expr) else text)
+        steps += self._calls(run.calls, is_driver)
         if run.error:
             grids = self._grids(run.shots)
             return [*steps, Step(text, tuple(grids), f"raises {run.error}", is_error=True)]
@@ -146,7 +145,21 @@ class _Chooser:
                     steps.append(Step(part_text, tuple(grids), early, title))
                     flag = ""
                 break
-        return steps + self._shown(text, run.shots, flag, is_repeatable=not is_driver)
+        shots = self._fresh(run.shots) if run.marked else run.shots
+        # Of a TensorDict that passes from line to line, only what is new.
+        if len(shots) > 2 and 0 < len(fresh := self._fresh(shots)) < len(shots):
+            shots = [*fresh, Shot(f"and {len(shots) - len(fresh)} as above", ())]
+        return steps + self._shown(text, shots, flag, is_repeatable=not is_driver)
+
+    def _marks(self, run: Run, text: str) -> list[Step]:
+        """A batch that a loader made and nothing used is left out."""
+        used = [m for m in run.marked if any(shot.batches & self._used for shot in m)]
+        is_drawn_on = isinstance(run.node, ast.Expr) or not self._used
+        marks = run.marked if is_drawn_on else used
+        return [step for shots in marks for step in self._shown(text, shots)]
+
+    def _fresh(self, shots: list[Shot]) -> list[Shot]:
+        return [each for each in shots if not self._drawn.issuperset(_cells(self._grids([each])))]
 
     def _calls(self, calls: Repeats, is_driver: bool) -> list[Step]:
         steps: list[Step] = []

@@ -1,7 +1,8 @@
 """A copy of a value's numbers and labels, made while the program runs. It is cut to size later."""
 
+import weakref
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from math import prod
 from typing import Any
@@ -12,12 +13,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from tdtutor.adapters.objects import is_a
+from tdtutor.adapters.tensordict import is_tensordict
 from tdtutor.render.plain import shape_text
 from tdtutor.trace.elements import labels as ch
 from tdtutor.trace.elements.flow import Batch
 from tdtutor.trace.elements.follower import Follower
 from tdtutor.trace.elements.labels import Labels
 from tdtutor.trace.elements.marking import Leaf, is_dense, leaves
+from tdtutor.trace.operations import UNINITIALISED
 
 MOST_FEATURES = 8  # A longer dim that holds nothing but one piece's data folds to one cell.
 MOST_KEYS = 12
@@ -62,10 +65,19 @@ class Camera:
 
     def __init__(self, follower: Follower) -> None:
         self._follower = follower
-        self.uninitialised: dict[int, Any] = {}  # a weak reference to each such storage
+        self._uninitialised: dict[int, Any] = {}  # a weak reference to each such storage
+        self._nested: dict[int, tuple[Any, int, Shot]] = {}
+
+    def note_call(self, name: str, args: tuple[Any, ...], made: Any) -> None:
+        if name in UNINITIALISED and is_dense(made):
+            address = torch._C._storage_address(made)
+            self._uninitialised[address] = weakref.ref(made.untyped_storage())
+        elif name == "_nested_tensor_from_tensor_list":  # It has no labels, and its rows had.
+            shot = self.shots("", list(args[0]))[0]
+            self._nested[id(made)] = weakref.ref(made), made._version, shot
 
     def shots(self, name: str, value: Any, under: Path = ()) -> list[Shot]:
-        """With `under`, only the keys that start so, if there are any."""
+        """With `under`, only the keys that start so."""
         if type(value) is range or _is_numbers(value):
             value = np.array(value[:_MOST_LEAVES])
         if isinstance(value, Tensor | np.ndarray):
@@ -82,7 +94,9 @@ class Camera:
                 at = 0 if is_listed else len(path) - 1 - path[::-1].index(leaf.row)
                 path = path[:at] + path[at + 1 :]
             keys[path].append(leaf)
-        chosen = [path for path in keys if path[: len(under)] == under] or list(keys)
+        chosen = [path for path in keys if path[: len(under)] == under]
+        if under and not chosen and is_tensordict(value):
+            return [Shot(f"{name}{_key_text(under)} holds no tensor", ())]
         # A key whose entries disagree is the one to see.
         kept = sorted(chosen, key=lambda path: not _is_uneven(keys[path]))[:MOST_KEYS]
         made = (self._shot(name + _key_text(path), keys[path]) for path in chosen if path in kept)
@@ -94,6 +108,9 @@ class Camera:
     def _shot(self, name: str, found: list[Leaf]) -> Shot:
         first = found[0].value
         if len(found) == 1 and getattr(first, "is_nested", False):
+            same, version, shot = self._nested.get(id(first), (None, 0, None))
+            if same and shot and same() is first and version == first._version:
+                return replace(shot, name=name)
             rows = first.unbind()
             found = [Leaf(row, (), at, len(rows)) for at, row in enumerate(rows[:_MOST_LEAVES])]
         found = [leaf for leaf in found if _is_readable(leaf.value)]
@@ -121,7 +138,7 @@ class Camera:
         part = value.detach()[index].cpu()
         if part.is_floating_point():
             part = part.double()
-        storage = self.uninitialised.get(torch._C._storage_address(value))
+        storage = self._uninitialised.get(torch._C._storage_address(value))
         is_uninitialised = storage is not None and storage() is not None
         values = part.resolve_conj().resolve_neg().numpy().copy()
         return Snapshot(shape, dims, values, labels, batch, is_uninitialised)

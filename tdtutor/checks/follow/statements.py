@@ -8,7 +8,7 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from tdtutor.adapters.objects import state_of
-from tdtutor.adapters.syntax import ancestry_of, receiver_of, source_of_file
+from tdtutor.adapters.syntax import ancestry_of, called_name, receiver_of, source_of_file
 from tdtutor.checks.follow.snapshots import Path
 from tdtutor.trace.calls import TorchCall
 from tdtutor.trace.frames import is_user_code
@@ -144,18 +144,26 @@ def _variables(target: ast.AST | None, frame: FrameType) -> Iterator[Named]:
         for owner in _variables(target.value, frame):
             yield Named(f"{owner.name}.{target.attr}", state_of(owner.value).get(target.attr))
     elif isinstance(target, ast.Subscript):
-        parts = getattr(target.slice, "elts", [target.slice])
-        keys = [each.value for each in parts if isinstance(each, ast.Constant)]
-        path = tuple(key for key in keys if isinstance(key, str))
         for owner in _variables(target.value, frame):
-            yield owner._replace(under=owner.under + path)
+            yield owner._replace(under=owner.under + _constant_keys(target.slice))
 
 
 def returned_by(statement: ast.AST | None, value: Any) -> list[Named]:
     parts = getattr(getattr(statement, "value", statement), "elts", ())
     if type(value) is tuple and len(parts) == len(value):
         return [Named(ast.unparse(part), each) for part, each in zip(parts, value, strict=True)]
-    return [Named("", value)]
+    return [Named("", value, _key_set_by(getattr(statement, "value", None)))]
+
+
+def _key_set_by(node: ast.AST | None) -> Path:
+    """("a", "b") for `td.set(("a", "b"), x)`."""
+    arguments = getattr(node, "args", ()) if called_name(node) == "set" else ()
+    return _constant_keys(arguments[0]) if arguments else ()
+
+
+def _constant_keys(index: ast.expr) -> Path:
+    parts = (each for each in getattr(index, "elts", [index]) if isinstance(each, ast.Constant))
+    return tuple(each.value for each in parts if isinstance(each.value, str))
 
 
 def operands_of(call: TorchCall, syntax: ast.AST | None, frame: FrameType) -> list[Named]:
@@ -172,7 +180,7 @@ def operands_of(call: TorchCall, syntax: ast.AST | None, frame: FrameType) -> li
         receiver = receiver_of(syntax)
         parts = [*([receiver] if receiver and len(values) > len(syntax.args) else []), *syntax.args]
     known = {id(value): name for name, value in frame.f_locals.items()}
-    names = [known.get(id(value), f"operand {at}") for at, value in enumerate(values, 1)]
+    names = [known.get(id(value), f"given to {call.name}") for value in values]
     if len(parts) == len(values):
         names = list(map(ast.unparse, parts))
     given = (Named(name, value) for name, value in call.kwargs.items() if name != "out")
