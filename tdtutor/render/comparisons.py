@@ -129,7 +129,9 @@ def comparison_html(board: Board) -> str:
             words += _piece(board, states, source, is_hidden=source != usual)
         pictures = _grouped(board, variant, lambda state: _picture_html(board, state))
         for picture, states in pictures.items():
-            drawn += picture and _piece(board, states, picture, is_hidden=opening not in states)
+            title = f"<b>{markup.text(variant)}</b> {markup.faint(_where(board, states))}"
+            titled = f'<div class="tdtutor-where" style="margin-top:10px">{title}</div>{picture}'
+            drawn += picture and _piece(board, states, titled, is_hidden=opening not in states)
         for outcome, states in _grouped(board, variant, board.outcomes.__getitem__).items():
             words += _piece(board, states, _card(outcome, _where(board, states), live=False))
         html += side_by_side([drawn, words]) if drawn else words

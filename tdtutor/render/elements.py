@@ -29,14 +29,14 @@ _FILLS = [f"rgba({colour},.42)" for colour in _COLOURS] + ["rgba(128,128,128,.13
 _GREY = len(_COLOURS)
 _RED = "rgb(229,72,77)"
 _E = ".tdtutor-elements"
-_HATCH = "repeating-linear-gradient(135deg,#777a 0 1.5px,#0000 1.5px 6px)"
+_HATCH = "repeating-linear-gradient(135deg,#80808073 0 1.5px,#0000 1.5px 6px)"
 _CHOSEN = ",".join(f"{_E}:has(.k{n} :checked) td:not(.p{n})" for n in range(MOST_KEYS))
 STYLE = "".join(
     f"""<style>
 div{_E} table{{border-collapse:separate;border-spacing:2px;width:auto;display:table}}
 {_E} tr{{background:none!important}}
 div{_E} table td{{position:relative;box-sizing:border-box;min-width:36px;max-width:none;height:27px;
-padding:8px 4px 0;border:0;border-radius:5px;text-align:center;vertical-align:middle;
+padding:8px 4px 0;border:0;border-radius:5px;text-align:center!important;vertical-align:middle;
 white-space:nowrap;line-height:1;transition:opacity .12s}}
 {_E} td sup{{position:absolute;top:2px;left:3px;font:700 8.5px/1 system-ui,sans-serif}}
 div{_E} table .g{{min-width:14px;height:12px;padding:0 3px;opacity:.75}}
@@ -173,7 +173,7 @@ def _key_html(picture: Elements, key: _Key) -> str:
         chips.append(markup.faint(f"and {left} more "))
     cells = set(_cells_in(picture.steps))
     if any(cell.is_padding or cell.has_padding for cell in cells):
-        chips.append('<span class="h" style="padding:0 8px;border-radius:5px">~ padding</span> ')
+        chips.append('<span><span class="h" style="padding:0 8px">~</span> padding</span> ')
     if any(cell.may_have_more or len(cell.pieces) > _MOST_TAGS for cell in cells):
         is_open = any(cell.may_have_more for cell in cells)
         chips.append(markup.faint(f"A…F is A, F and {'perhaps ' * is_open}others between them"))
@@ -194,9 +194,9 @@ def _source(text: str) -> str:
 
 def _step_html(step: Step, key: _Key) -> str:
     parts, grids = [_source(step.text)], step.grids
-    if len(grids) == 1 and step.text and not grids[0].name:
+    if len(grids) == 1 and step.text and not step.is_error:
         parts.append(markup.faint(_caption(grids[0])))
-        grids = (grids[0]._replace(shape="", note=""),)
+        grids = (grids[0]._replace(name="", shape="", note=""),)
     parts.append(step.title and markup.faint(step.title))
     if step.flag:
         style = f"{markup.tint('bad', 0.22)};padding:0 7px;border-radius:9px;white-space:nowrap"
@@ -248,7 +248,8 @@ def _cell_html(cell: Cell, key: _Key, is_plain: bool) -> str:
         stops = (f"{fill} 0 {100 * at // len(shown)}%" for at, fill in enumerate(fills, 1))
         hatch = f"{_HATCH}," * cell.is_padding
         styles.append(f"background-image:{hatch}linear-gradient(120deg,{','.join(stops)})")
-    text = f"<b>{cell.text}</b>" if cell.text.startswith("NaN") else markup.text(cell.text)
+    is_bold = cell.text.startswith(("NaN", "T"))
+    text = f"<b>{cell.text}</b>" if is_bold else markup.text(cell.text)
     role = f' class="{" ".join(roles)}"' if roles else ""
     style = f' style="{";".join(styles)}"' if styles else ""
     return f"<td{role}{style}>{tags and f'<sup>{tags}</sup>'}{text}</td>"

@@ -116,7 +116,7 @@ class Capture:
         self._open: dict[FrameType, _Open] = {}
         self._seen = 0  # events
         self._observer = recorder.observer
-        following.sources.on_mark = self._marked
+        following.sources.on_mark, self.follower.on_nested = self._marked, self._nested
 
     def __enter__(self) -> "Capture":
         frame: FrameType | None = sys._getframe(1)
@@ -275,13 +275,17 @@ class Capture:
             return
         made = args[0] if result is None else result
         call.latest = made if isinstance(made, Tensor) else None
-        self._camera.note_call(getattr(function, "__name__", ""), args, made)
+        self._camera.note_call(getattr(function, "__name__", ""), made)
         if len(self.follower.flow.events) > self._seen:
             events = self._take_events(call)
             if len(call.run.midway) < _MOST_MIDWAY:
                 with self._safely():
                     shots = self._camera.shots("", made)
                     call.run.midway.append((events, site, op_of(function).name, shots))
+
+    def _nested(self, rows: list[Tensor], nested: Tensor) -> None:
+        with self._safely():
+            self._camera.note_nested(rows, nested)
 
     def _marked(self, found: list[Leaf], values: tuple[Any, ...]) -> None:
         if not self.is_on:

@@ -1,8 +1,10 @@
 """Cut a snapshot down to a grid of cells, around the pieces that show the fault."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +19,8 @@ from tdtutor.trace.elements.events import STRONG, Event, Events
 from tdtutor.trace.elements.flow import Batch
 from tdtutor.trace.elements.follower import Leak
 from tdtutor.trace.elements.labels import Labels
+
+_TALLEST = 4  # A longer column is drawn as a row.
 
 
 class Room(NamedTuple):
@@ -50,6 +54,13 @@ class Cutter:
         shape, ndim = shape_text(part.shape), len(part.dims)
         if 0 in part.shape:
             return [Grid(name, shape, (), "empty")]
+        if part.is_uninitialised and part.labels is None:
+            return [Grid(name, shape, (), "not filled yet")]
+        if ndim == 2 and part.shape[part.dims[1]] == 1 and part.shape[part.dims[0]] > _TALLEST:
+            values, labels = (e if e is None else e[..., 0] for e in (part.values, part.labels))
+            lying = replace(part, dims=part.dims[:1], values=values, labels=labels)
+            grid = self._tensor(name, lying)[0]
+            return [grid._replace(note=", ".join(filter(None, ["on its side", grid.note])))]
         limits = self._room[3 - ndim :] if ndim < 3 else (self._room.blocks, *[self._room.rows] * 2)
         picks = [self._picks(part, at, most) for at, most in enumerate(limits)]
         notes = [
@@ -170,6 +181,8 @@ class Cutter:
             pieces = batch.pieces
             name = pieces.name(own) if pieces.ends is None else pieces.episode_name(own)
             name = name.removeprefix(f"the {pieces.episode_noun} at ")
+            if re.fullmatch("group .*[^-.0-9].*", name):  # The user's own words need no noun.
+                name = name.removeprefix("group ")
             self.noun = pieces.noun if pieces.ends is None else pieces.episode_noun
             number = next((n for n, each in self.names.items() if each == name), None)
             if number is None:

@@ -76,7 +76,7 @@ class _Chooser:
             )
         elif steps and (flag := self._flag_of(top.events)):
             steps[-1] = steps[-1]._replace(flag=steps[-1].flag or flag)
-        return _with_omissions_joined(steps)
+        return _with_omissions_joined(_without_repeated_operands(steps))
 
     def _flag_of(self, events: Iterable[Event]) -> str:
         return next((self._flags[event] for event in events if event in self._flags), "")
@@ -137,7 +137,7 @@ class _Chooser:
         for events, site, operation, shots in run.midway:
             if early := self._flag_of(events):
                 grids = self._grids(shots)
-                if _cells(grids) != _cells(self._grids(run.shots)):
+                if [e.shape for e in grids] != [e.shape for e in self._grids(run.shots)]:
                     part = site.syntax if isinstance(site.syntax, ast.expr) else None
                     is_direct = events[0].node is None or events[0].node.is_direct
                     title = "part of the next line" if is_direct else f"its `{operation}`"
@@ -156,7 +156,8 @@ class _Chooser:
         used = [m for m in run.marked if any(shot.batches & self._used for shot in m)]
         is_drawn_on = isinstance(run.node, ast.Expr) or not self._used
         marks = run.marked if is_drawn_on else used
-        return [step for shots in marks for step in self._shown(text, shots)]
+        steps = (self._shown(text * (not at), shots) for at, shots in enumerate(marks))
+        return [step for each in steps for step in each]
 
     def _fresh(self, shots: list[Shot]) -> list[Shot]:
         return [each for each in shots if not self._drawn.issuperset(_cells(self._grids([each])))]
@@ -217,6 +218,14 @@ def _with_omissions_joined(steps: list[Step]) -> list[Step]:
     return kept + [Step("", title=f"{count(left, 'line')} left out")] * bool(left)
 
 
+def _without_repeated_operands(steps: list[Step]) -> list[Step]:
+    """Inputs that the next line fails on are drawn there, which keeps that line in view."""
+    if len(steps) < 2 or steps[-2].text or steps[-2].inner or not steps[-1].is_error:
+        return steps
+    others = tuple(grid for grid in steps[-2].grids if grid.rows not in _cells(steps[-1].grids))
+    return [*steps[:-2], *[steps[-2]._replace(grids=others)] * bool(others), steps[-1]]
+
+
 def _is_shown_by(step: Step, later: Step) -> bool:
     def texts(grid: Grid) -> list[list[str]]:
         return [[cell.text for cell in row] for row in grid.rows]
@@ -226,7 +235,7 @@ def _is_shown_by(step: Step, later: Step) -> bool:
     return bool(step.grids) and is_plain and all(texts(grid) in again for grid in step.grids)
 
 
-def _cells(grids: list[Grid]) -> list[object]:
+def _cells(grids: Iterable[Grid]) -> list[object]:
     return [grid.rows for grid in grids]
 
 

@@ -68,13 +68,15 @@ class Camera:
         self._uninitialised: dict[int, Any] = {}  # a weak reference to each such storage
         self._nested: dict[int, tuple[Any, int, Shot]] = {}
 
-    def note_call(self, name: str, args: tuple[Any, ...], made: Any) -> None:
+    def note_call(self, name: str, made: Any) -> None:
         if name in UNINITIALISED and is_dense(made):
             address = torch._C._storage_address(made)
             self._uninitialised[address] = weakref.ref(made.untyped_storage())
-        elif name == "_nested_tensor_from_tensor_list":  # It has no labels, and its rows had.
-            shot = self.shots("", list(args[0]))[0]
-            self._nested[id(made)] = weakref.ref(made), made._version, shot
+
+    def note_nested(self, rows: list[Tensor], nested: Tensor) -> None:
+        """A nested tensor holds no labels. Until it is written to, it is drawn as its rows were."""
+        shot = self.shots("", list(rows))[0]
+        self._nested[id(nested)] = weakref.ref(nested), nested._version, shot
 
     def shots(self, name: str, value: Any, under: Path = ()) -> list[Shot]:
         """With `under`, only the keys that start so."""

@@ -65,6 +65,7 @@ class Follower:
         self.roles: dict[TensorNode, Role] = {}
         self.is_paused = False
         self.on_new_code: Callable[[], None] = lambda: None
+        self.on_nested: Callable[[list[Tensor], Tensor], None] = lambda rows, nested: None
         self._is_silenced = is_silenced
         self._live: dict[int, Batch] = {}
         self._carrier = Carrier(self.flow, self._live, self.lose)
@@ -164,7 +165,10 @@ class Follower:
                     raise
                 self.lose(f"`{op.name}` was called in a way that has no rule")
             return func(*args, **kwargs)
-        return func(*args, **kwargs) if op.is_query else self._carrier.call(func, args, kwargs)
+        result = func(*args, **kwargs) if op.is_query else self._carrier.call(func, args, kwargs)
+        if func is torch._nested_tensor_from_tensor_list:
+            self.on_nested(args[0], result)
+        return result
 
     def recorded(self, node: TensorNode, inputs: list[Tensor], result: Tensor) -> None:
         """The recorder has made a node of the call."""
