@@ -26,7 +26,7 @@ lint: $(READY)
 	$(BIN)/lint-imports --no-cache
 
 bench: $(READY)
-	status=0; for name in lessons show start_up diagnose watch diff check_batch report room toggle lab; do \
+	status=0; for name in lessons show start_up diagnose watch diff follow check_batch report room toggle lab; do \
 		$(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status
 
 setup: $(READY)

@@ -40,7 +40,8 @@ def test_every_released_way_to_call_still_binds(path, before):
     for name, kind, _ in before:
         assert signature.parameters[name].kind.name == kind
     required = {name for name, _, default in before if not default}
-    assert {name for name, _, default in interface.parameters(function) if not default} <= required
+    now = interface.parameters(function)
+    assert {name for name, kind, default in now if not default and "VAR" not in kind} <= required
 
 
 @pytest.mark.parametrize(("name", "members"), each_released("members"))
