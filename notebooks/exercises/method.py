@@ -100,7 +100,13 @@ CORRECT = {
 
 
 def verdict(answer, accumulate):
-    result = answer(accumulate)
+    try:
+        result = answer(accumulate)
+    except AssertionError as error:
+        raise WrongAnswer(
+            "Your test raised an `AssertionError`, where it should return False. "
+            "`torch.allclose` returns a bool."
+        ) from error
     if getattr(result, "shape", ()) != () or result not in (True, False):
         raise WrongAnswer(f"`is_correct` should return True or False, but returned {result!r}.")
     return bool(result)
