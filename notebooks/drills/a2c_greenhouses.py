@@ -6,8 +6,11 @@ import torch
 from torch import nn
 from torch.distributions import Categorical
 
+from tdtutor import mark
+
 HOUSES = 6
-STEPS = 12
+STEPS = 11
+UPDATES = 12
 GAMMA = 0.9
 
 
@@ -92,9 +95,10 @@ def main(seed):
     actor = nn.Linear(2, 2)
     critic = nn.Sequential(nn.Linear(2, 16), nn.Tanh(), nn.Linear(16, 1))
     optimizer = torch.optim.Adam([*actor.parameters(), *critic.parameters()], lr=0.08)
-    values, critic_losses, tank_left, all_leaks = [], [], [], []
-    for _ in range(12):
+    values, critic_losses, tank_left, leak_sizes, leak_counts = [], [], [], [], []
+    for _ in range(UPDATES):
         steps, levels, leaks, observation = collect(envs, actor, observation)
+        mark(steps, ends=steps["done"])
         actor_loss, critic_loss = a2c_losses(actor, critic, steps)
         optimizer.zero_grad()
         (actor_loss + critic_loss).backward()
@@ -102,12 +106,13 @@ def main(seed):
         values.append(critic(steps["observation"]).mean().item())
         critic_losses.append(critic_loss.item())
         tank_left.append(np.mean(levels))
-        all_leaks += leaks
+        leak_sizes.append(np.mean(leaks))
+        leak_counts.append(len(leaks))
     envs.close()
     return {
         "value of a state": values,
         "critic loss": critic_losses,
         "tank left after an episode": tank_left,
-        "mean leak": np.mean(all_leaks),
-        "leaks": len(all_leaks),
+        "mean leak": leak_sizes,
+        "leaks": leak_counts,
     }

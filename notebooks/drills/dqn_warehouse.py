@@ -9,8 +9,9 @@ from tensordict import TensorDict
 from torch import nn
 from torchrl.data import LazyTensorStorage, ReplayBuffer
 
-SIZE = 4
+SIZE = 5
 MOVES = np.array([[0, 1], [1, 0], [0, -1], [-1, 0]])
+EPISODES = 14
 BATCH_SIZE = 32
 GAMMA = 0.9
 OVERTIME_FINE = 0.25
@@ -75,10 +76,10 @@ def play(env, network, epsilon, rng):
 def demonstration():
     """The one move that the operators recorded: into the bay, from the cell beside it."""
     row = {
-        "observation": torch.tensor([3, 2], dtype=torch.float32),
+        "observation": torch.tensor([SIZE - 1, SIZE - 2], dtype=torch.float32),
         "action": torch.tensor([0]),
         "reward": torch.full((1,), 2.5),
-        "next_observation": torch.tensor([3, 3], dtype=torch.float32),
+        "next_observation": torch.tensor([SIZE - 1, SIZE - 1], dtype=torch.float32),
         "next_legal": torch.zeros(len(MOVES), dtype=torch.bool),
         "terminated": torch.tensor([True]),
         "done": torch.tensor([True]),
@@ -106,8 +107,8 @@ def main(seed):
     sampling = torch.Generator().manual_seed(seed)
     buffer = ReplayBuffer(storage=LazyTensorStorage(500), batch_size=BATCH_SIZE, generator=sampling)
     buffer.add(demonstration())
-    losses, start_values = [], []
-    for number in range(14):
+    losses, start_values, stored_moves, distances = [], [], [], []
+    for number in range(EPISODES):
         episode = play(env, network, 0.9**number, rng)
         buffer.extend(episode)
         for _ in range(3):
@@ -118,10 +119,12 @@ def main(seed):
         target_network.load_state_dict(network.state_dict())
         losses.append(loss.item())
         start_values.append(network(torch.ones(2)).max().item())
-    stored = buffer[:]
+        stored = buffer[:]
+        stored_moves.append(len(stored))
+        distances.append((stored["next_observation"] - stored["observation"]).norm(dim=-1).mean())
     return {
         "TD loss": losses,
         "value of the start": start_values,
-        "stored moves": len(stored),
-        "cells per move": (stored["next_observation"] - stored["observation"]).norm(dim=-1).mean(),
+        "stored moves": stored_moves,
+        "cells per move": distances,
     }

@@ -2,12 +2,14 @@
 
 import torch
 import torch.nn.functional as F
-from torch.nn.utils.rnn import pad_sequence
 from transformers import GPT2Config, GPT2LMHeadModel
 
+from tdtutor import mark
+
 PAD, SEPARATOR, VOCABULARY = 0, 1, 12
-BATCH_SIZE = 12
-LONGEST = 12
+BATCH_SIZE = 14
+LONGEST = 10
+EPOCHS = 6
 
 
 def make_examples(count):
@@ -24,7 +26,7 @@ def make_examples(count):
 
 def collate(examples):
     rows = [tokens for tokens, _ in examples]
-    tokens = pad_sequence(rows, batch_first=True, padding_value=PAD, padding_side="left")
+    tokens = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_side="left")
     attention_mask = tokens != PAD
     prompt_lengths = torch.tensor([length for _, length in examples])
     reply_mask = attention_mask.cumsum(dim=1) > prompt_lengths.unsqueeze(1)
@@ -47,6 +49,7 @@ def train_epoch(model, examples, optimizer):
     total = 0.0
     for start in range(0, len(examples), BATCH_SIZE):
         tokens, attention_mask, reply_mask = collate(examples[start : start + BATCH_SIZE])
+        mark(tokens, reply_mask, mask=attention_mask, causal=True)
         loss = reply_loss(logits_of(model, tokens, attention_mask), tokens, reply_mask).mean()
         optimizer.zero_grad()
         loss.backward()
@@ -57,11 +60,12 @@ def train_epoch(model, examples, optimizer):
 
 @torch.no_grad()
 def evaluate(model, examples):
-    """Over all reply tokens: the mean chance given to the right one, and the mean entropy."""
+    """Over all reply tokens: the mean probability of the right one, and the mean entropy."""
     tokens, attention_mask, reply_mask = collate(examples)
-    chances = logits_of(model, tokens, attention_mask)[:, :-1].softmax(dim=-1)
-    right = chances.gather(2, tokens[:, 1:].unsqueeze(2)).squeeze(2)
-    entropy = torch.special.entr(chances).sum(dim=-1)
+    mark(tokens, reply_mask, mask=attention_mask, causal=True)
+    probabilities = logits_of(model, tokens, attention_mask)[:, :-1].softmax(dim=-1)
+    right = probabilities.gather(2, tokens[:, 1:].unsqueeze(2)).squeeze(2)
+    entropy = torch.special.entr(probabilities).sum(dim=-1)
     mask = reply_mask[:, 1:]
     return (right * mask).sum() / mask.sum(), (entropy * mask).sum() / mask.sum()
 
@@ -72,7 +76,10 @@ def main(seed):
     config = GPT2Config(vocab_size=VOCABULARY, bos_token_id=None, eos_token_id=None, **sizes)
     model = GPT2LMHeadModel(config).eval()
     optimizer = torch.optim.Adam(model.parameters(), lr=0.015)
-    training, held_out = make_examples(50 + seed % 5), make_examples(24)
-    losses = [train_epoch(model, training, optimizer) for _ in range(5)]
-    chance, entropy = evaluate(model, held_out)
-    return {"training loss": losses, "chance of the right token": chance, "entropy": entropy}
+    training, held_out = make_examples(51 + seed % 5), make_examples(24)
+    losses, scores = [], []
+    for _ in range(EPOCHS):
+        losses.append(train_epoch(model, training, optimizer))
+        scores.append(evaluate(model, held_out))
+    right, entropy = zip(*scores, strict=True)
+    return {"training loss": losses, "probability of the right token": right, "entropy": entropy}

@@ -5,10 +5,14 @@ import copy
 import torch
 from torch import nn
 
-PROMPTS = 6
+from tdtutor import mark
+
+PROMPTS = 7
 GROUP_SIZE = 6
-WORDS, END = 4, 0
+END = 0
+WORDS = 4
 LONGEST = 5
+STEPS = 24
 BETA = 0.05
 
 
@@ -16,12 +20,12 @@ class Writer(nn.Module):
     def __init__(self):
         super().__init__()
         self.prompt = nn.Embedding(WORDS, 16)
-        self.place = nn.Embedding(LONGEST, 16)
+        self.position = nn.Embedding(LONGEST, 16)
         self.head = nn.Linear(16, WORDS)
 
     def forward(self, prompts):
-        """Log-probabilities, as [rows, places, words]."""
-        features = self.prompt(prompts).unsqueeze(1) + self.place.weight
+        """Log-probabilities, as [rows, positions, words]."""
+        features = self.prompt(prompts).unsqueeze(1) + self.position.weight
         return self.head(features.tanh()).log_softmax(dim=-1)
 
 
@@ -38,15 +42,15 @@ def sample_replies(writer, prompts):
 def score(prompts, replies, mask):
     """The share of a reply's tokens that are the prompt's word."""
     wanted = prompts.repeat_interleave(GROUP_SIZE)
-    hits = replies == wanted.unsqueeze(1)
+    hits = (replies == wanted.unsqueeze(1)).double()
     return (hits * mask).sum(dim=1) / mask.sum(dim=1)
 
 
 def advantages_of(rewards):
     """Each reply's reward, against the other replies to its prompt."""
     groups = rewards.view(-1, GROUP_SIZE)
-    centred = groups - groups.mean(dim=1, keepdim=True)
-    return (centred / (groups.std(dim=1, keepdim=True) + 1e-5)).flatten()
+    centered = groups - groups.mean(dim=1, keepdim=True)
+    return (centered / (groups.std(dim=1, keepdim=True) + 1e-5)).flatten()
 
 
 def token_log_probs(writer, prompts, replies):
@@ -69,10 +73,10 @@ def main(seed):
     reference = copy.deepcopy(writer).requires_grad_(False)
     optimizer = torch.optim.Adam(writer.parameters(), lr=0.03)
     mean_rewards, divergences, lengths = [], [], []
-    for step in range(24):
-        torch.manual_seed(1000 * seed + step)
-        prompts = torch.randint(1, WORDS, (PROMPTS,))
+    for _ in range(STEPS):
+        prompts = mark(torch.randint(1, WORDS, (PROMPTS,)))
         replies, mask = sample_replies(writer, prompts)
+        mark(replies, prompts, mask=mask, groups=torch.arange(len(mask)) // GROUP_SIZE)
         rewards = score(prompts, replies, mask)
         log_probs = token_log_probs(writer, prompts, replies)
         reference_log_probs = token_log_probs(reference, prompts, replies)

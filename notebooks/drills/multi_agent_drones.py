@@ -5,10 +5,13 @@ from tensordict import TensorDict
 from torch import nn
 from torch.distributions import Normal
 
-FIELDS = 3
+from tdtutor import mark
+
+FIELDS = 5
 AGENTS = 3
-AXES = 3
+AXES = 2
 STEPS = 8
+UPDATES = 20
 GAMMA = 0.3
 
 
@@ -87,8 +90,8 @@ def main(seed):
     team = Team()
     optimizer = torch.optim.Adam(team.parameters(), lr=0.03)
     rewards, critic_losses, flown = [], [], []
-    for _ in range(24):
-        flight = fly(team)
+    for _ in range(UPDATES):
+        flight = mark(fly(team))
         actor_loss, critic_loss = losses(team, flight)
         optimizer.zero_grad()
         (actor_loss + critic_loss).backward()

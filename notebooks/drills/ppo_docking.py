@@ -11,6 +11,7 @@ from torchrl.envs import EnvBase
 
 BARGES = 12
 STEPS = 14
+ROLLOUTS = 4
 BATCH_SIZE = 64
 GAMMA, LAMBDA, CLIP = 0.95, 0.9, 0.2
 
@@ -122,7 +123,7 @@ def main(seed):
         env,
         policy,
         frames_per_batch=frames,
-        total_frames=4 * frames,
+        total_frames=ROLLOUTS * frames,
         auto_register_policy_transforms=False,
     )
     rollouts, targets, value_losses = [], [], []

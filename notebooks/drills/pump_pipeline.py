@@ -9,6 +9,7 @@ from torch.utils.data import DataLoader, Dataset
 BATCH_SIZE = 16
 CHANNELS = 3
 WINDOW = 12
+EPOCHS = 6
 
 
 def read_logs(count, rng):
@@ -106,6 +107,9 @@ def main(seed):
     test_loader = DataLoader(held_out, BATCH_SIZE, collate_fn=collate)
     model = WearModel()
     optimizer = torch.optim.Adam(model.parameters(), lr=0.04)
-    losses = [train_epoch(model, train_loader, optimizer) for _ in range(6)]
-    error, worst = evaluate(model, test_loader)
+    losses, scores = [], []
+    for _ in range(EPOCHS):
+        losses.append(train_epoch(model, train_loader, optimizer))
+        scores.append(evaluate(model, test_loader))
+    error, worst = zip(*scores, strict=True)
     return {"training loss": losses, "held-out error": error, "worst held-out error": worst}

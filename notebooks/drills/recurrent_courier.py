@@ -5,8 +5,11 @@ import torch.nn.functional as F
 from tensordict import TensorDict
 from torch import nn
 
-COURIERS = 16
-WINDOW = 16
+from tdtutor import mark
+
+COURIERS = 18
+WINDOW = 12
+WINDOWS = 15
 DOORS = 4
 WIDTH = 20
 
@@ -20,6 +23,7 @@ def record_rounds(steps):
     sign = F.one_hot(door, DOORS) * first.unsqueeze(-1)
     observation = sign + 0.1 * torch.randn(COURIERS, steps, DOORS)
     rounds = {"observation": observation, "door": door, "tip": 0.5 * door, "done": done}
+    mark(rounds, ends=done)
     return TensorDict(rounds, batch_size=[COURIERS, steps])
 
 
@@ -47,7 +51,7 @@ def unroll(courier, observation, done, hidden):
 
 
 def train(courier, rounds):
-    """Backpropagation through time, a window at a time."""
+    """Truncated backpropagation through time (BPTT), a window at a time."""
     optimizer = torch.optim.Adam(courier.parameters(), lr=0.08)
     hidden = torch.zeros(COURIERS, WIDTH)
     door_losses, tip_losses = [], []
@@ -66,26 +70,23 @@ def train(courier, rounds):
 
 @torch.no_grad()
 def deploy(courier, rounds):
-    """Act a step at a time, as on the street. Gives the chance of the right door at each step."""
+    """Act a step at a time, as deployed. Gives the probability of the right door at each step."""
     state = torch.zeros(COURIERS, WIDTH)
-    chances = []
+    probabilities = []
     for step in rounds.unbind(1):
         logits, _, state = courier(step["observation"], state)
-        chance = logits.softmax(dim=-1).gather(1, step["door"].unsqueeze(1))
-        chances.append(chance.mean().item())
+        probability = logits.softmax(dim=-1).gather(1, step["door"].unsqueeze(1))
+        probabilities.append(probability.mean().item())
         state = torch.where(step["done"].unsqueeze(-1), 0.0, state)
-    return chances
+    return probabilities
 
 
 def main(seed):
     torch.manual_seed(seed)
     courier = Courier()
-    door_losses, tip_losses = train(courier, record_rounds(14 * WINDOW))
-    street = record_rounds(24)
-    chances = deploy(courier, street)
+    door_losses, tip_losses = train(courier, record_rounds(WINDOWS * WINDOW))
     return {
         "door loss": door_losses,
         "tip loss": tip_losses,
-        "chance of the right door": chances,
-        "steps per delivery": street.numel() / street["done"].sum().item(),
+        "probability of the right door": deploy(courier, record_rounds(24)),
     }

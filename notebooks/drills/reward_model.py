@@ -5,10 +5,13 @@ import torch.nn.functional as F
 from tensordict import TensorDict
 from torch import nn
 
+from tdtutor import mark
+
 VOCABULARY = 10
 GROUP_SIZE = 4
 BATCH_SIZE = 6 * GROUP_SIZE
 WIDTH = 12
+EPOCHS = 3
 
 
 def rated_replies(prompts):
@@ -49,6 +52,7 @@ class Judge(nn.Module):
 
 def ranking_loss(judge, replies):
     batch, topics = to_batch(replies)
+    mark(batch, topics, mask=batch["mask"], groups=torch.arange(len(batch)) // GROUP_SIZE)
     scores = judge(batch["tokens"], batch["mask"], topics).view(-1, GROUP_SIZE)
     best = batch["rating"].view(-1, GROUP_SIZE).argmax(dim=1)
     return F.cross_entropy(scores, best)
@@ -69,20 +73,24 @@ def share_of_zeros(replies):
 
 def main(seed):
     torch.manual_seed(seed)
-    training, held_out = rated_replies(44 + seed % 3), rated_replies(12)
+    training, held_out = rated_replies(44 + seed % 3), rated_replies(13)
     judge = Judge()
     optimizer = torch.optim.Adam(judge.parameters(), lr=0.02)
-    losses = []
-    for _ in range(3):
+    losses, held_out_losses, lengths, zeros = [], [], [], []
+    for _ in range(EPOCHS):
         for start in range(0, len(training), BATCH_SIZE):
-            loss = ranking_loss(judge, training[start : start + BATCH_SIZE])
+            replies = training[start : start + BATCH_SIZE]
+            loss = ranking_loss(judge, replies)
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
             losses.append(loss.item())
+            lengths.append(length_of_best(replies))
+            zeros.append(share_of_zeros(replies))
+        held_out_losses.append(ranking_loss(judge, held_out).item())
     return {
         "training loss": losses,
-        "held-out loss": ranking_loss(judge, held_out).item(),
-        "length of the best replies": length_of_best(training),
-        "share of zeros": share_of_zeros(training),
+        "held-out loss": held_out_losses,
+        "length of the best replies": lengths,
+        "share of zeros": zeros,
     }

@@ -12,10 +12,11 @@ from torchrl.envs import GymWrapper
 ZONES = 3
 FRAMES = 16
 BATCH_SIZE = 24
+STEPS = 30
 
 
 class Kiln(gym.Env):
-    """Three zones, a burner under each, and a firing that lasts a few hours."""
+    """Several zones, a burner under each, and a firing that lasts a few hours."""
 
     def __init__(self):
         heat = gym.spaces.Box(-100, 100, (ZONES,), np.float32)
@@ -41,9 +42,9 @@ def operate(td):
     heat = td["heat"]
     td["action"] = (1 - 0.4 * heat + 0.3 * torch.randn(ZONES)).clamp(0, 1)
     if heat.max() < 1:
-        td["spread"] = torch.zeros(1)
+        td["heat_std"] = torch.zeros(1)
     else:
-        td["spread"] = heat.std(dim=-1, keepdim=True)
+        td["heat_std"] = heat.std(dim=-1, keepdim=True)
     return td
 
 
@@ -52,7 +53,7 @@ def transitions(rollout):
         "inputs": torch.cat([rollout["heat"], rollout["action"]], dim=-1),
         "change": rollout["next", "heat"] - rollout["heat"],
         "gas": rollout["next", "gas"],
-        "spread": rollout["spread"],
+        "heat_std": rollout["heat_std"],
     }
     return TensorDict(columns, batch_size=rollout.batch_size)
 
@@ -63,7 +64,7 @@ def cold_kiln():
         "inputs": torch.zeros(2 * ZONES),
         "change": torch.zeros(ZONES),
         "gas": torch.tensor([0.0]),
-        "spread": torch.tensor([0.0]),
+        "heat_std": torch.tensor([0.0]),
     }
     return TensorDict(row, batch_size=[])
 
@@ -94,16 +95,16 @@ def main(seed):
     model = nn.Linear(2 * ZONES, ZONES + 1)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.08, betas=(0.7, 0.99))
     losses = []
-    for _ in range(30):
+    for _ in range(STEPS):
         loss = model_loss(model, buffer.sample())
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
         losses.append(loss.item())
-    logged = buffer[:]
+    days = buffer[:].split(7)
     return {
         "model loss": losses,
-        "gas per hour": logged["gas"].sum().item() / len(logged),
-        "spread between zones": logged["spread"].sum().item() / len(logged),
-        "change of heat per hour": logged["change"].abs().sum().item() / len(logged),
+        "gas per hour": [day["gas"].sum().item() / len(day) for day in days],
+        "standard deviation of heat": [day["heat_std"].sum().item() / len(day) for day in days],
+        "change of heat per hour": [day["change"].abs().sum().item() / len(day) for day in days],
     }

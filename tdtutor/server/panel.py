@@ -27,7 +27,7 @@ class Panel:
     outdated: list[str]
     update: str  # what else is new in the course
     has_drills: bool
-    drills: list[str]  # the learner's drill notebooks, oldest first
+    drills: dict[str, str]  # the learner's drill notebooks, oldest first, and how each stands
     strengths: list[Strength]
 
     def html(self) -> str:
@@ -125,12 +125,10 @@ class Panel:
         return f"<li>{button(row, 'open', lesson.notebook, 'tdtutor-row')}</li>"
 
     def _practice(self) -> str:
-        recent = "".join(
-            f"<li>{button(markup.text(PurePosixPath(path).stem), 'open', path, 'tdtutor-row')}</li>"
-            for path in reversed(self.drills[-RECENT_DRILLS:])
-        )
+        paths = list(self.drills)
+        recent = "".join(map(self._drill_row, reversed(paths[-RECENT_DRILLS:])))
         if len(self.drills) > RECENT_DRILLS:
-            folder = str(PurePosixPath(self.drills[0]).parent)
+            folder = str(PurePosixPath(paths[0]).parent)
             recent += (
                 f"<li>{button(f'All {len(self.drills)}…', 'open', folder, 'tdtutor-row')}</li>"
             )
@@ -138,6 +136,11 @@ class Panel:
         return (kinds and f"<h3>Strength by kind</h3><ul>{kinds}</ul>") + (
             recent and f"<h3>Your drills</h3><ul>{recent}</ul>"
         )
+
+    def _drill_row(self, path: str) -> str:
+        name, about = markup.text(PurePosixPath(path).stem), markup.text(self.drills[path])
+        row = f"<span>{name} <small>{about}</small></span>"
+        return f"<li>{button(row, 'open', path, 'tdtutor-row')}</li>"
 
     def _strength_row(self, strength: Strength) -> str:
         facts = f"{strength.level} · {strength.solved} of {strength.drills} solved"

@@ -10,14 +10,14 @@ from tdtutor.course.delivery import course_files, outdated_notebooks, version_of
 from tdtutor.course.editions import Editions
 from tdtutor.course.manifest import MANIFEST, Course, load_course
 from tdtutor.course.progress import PROGRESS
-from tdtutor.course.strength import strengths
+from tdtutor.course.strength import drill_attempts, strengths
 from tdtutor.course.workspace import PRIVATE, Workspace
 from tdtutor.errors import UserError
 from tdtutor.lesson.drills.catalogue import has_drills
-from tdtutor.lesson.drills.notebook import PRACTICE
+from tdtutor.lesson.drills.notebook import PRACTICE, notebooks_in, summary_of
 from tdtutor.lesson.start_page import overview_of
 from tdtutor.server.bookmarks import Bookmarks, bookmarks_file
-from tdtutor.server.panel import Panel, trouble_html
+from tdtutor.server.panel import RECENT_DRILLS, Panel, trouble_html
 from tdtutor.server.updates import update_notice
 
 
@@ -77,15 +77,17 @@ class StatusReader:
             for name in course.notebooks
             if (folder / name).is_file()
         }
-        drills = sorted((folder / PRACTICE).glob("*.ipynb"), key=lambda p: (len(p.name), p.name))
+        drills, events = notebooks_in(workspace), workspace.log().events
+        attempts = drill_attempts(events)
+        about = {path: summary_of(path, workspace, attempts) for path in drills[-RECENT_DRILLS:]}
         panel = Panel(
             overview,
             bookmarks,
             outdated,
             update,
             has_drills=has_drills(course),
-            drills=[path.relative_to(folder).as_posix() for path in drills],
-            strengths=list(strengths(workspace.log().events).values()),
+            drills={path.relative_to(folder).as_posix(): about.get(path, "") for path in drills},
+            strengths=list(strengths(events).values()),
         )
         return status | {
             "panel": panel.html(),

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from itertools import takewhile
 
 import pytest
 from released.comparing import assert_holds, assert_same_figures
@@ -33,7 +34,7 @@ def code_cells(path):
 
 
 def drill_and_program(notebook):
-    setup, *program, _, _, _ = code_cells(notebook)
+    setup, *program = takewhile(lambda cell: "drill.compare(" not in cell, code_cells(notebook))
     return tdtutor.drill(re.search(r'drill\("(\w+)"\)', setup)[1]), "\n".join(program)
 
 

@@ -21,6 +21,7 @@ from typing import Any
 import torch
 
 from tdtutor.checks.seeding import seeded
+from tdtutor.lesson.drills.sizes import Sizes, globals_of, grown, resized, sizes_of
 
 Figures = dict[str, list[float]]
 Main = Callable[[int], Any]
@@ -46,14 +47,19 @@ class Run:
     figures: Figures = field(default_factory=dict)
     error: BaseException | None = None
     seconds: float = 0.0
-    random_state: bytes = b""  # torch's, at the end
+
+
+@dataclass(frozen=True)
+class Case:
+    seed: int
+    sizes: Sizes
 
 
 @dataclass(frozen=True)
 class Difference:
     """The first input on which a program does not behave like the sound one."""
 
-    seed: int
+    case: Case
     expected: Run
     actual: Run
 
@@ -75,33 +81,63 @@ def load(source: str) -> dict[str, Any]:
     return vars(module)
 
 
-def run(main: Main, seed: int, patience: float = 6 * LEAST_PATIENCE) -> Run:
+def run(main: Main, seed: int, patience: float = 6 * LEAST_PATIENCE, sizes: Sizes = ()) -> Run:
     started = time.perf_counter()
     try:
-        with quiet():
+        with quiet(), resized(main, sizes):
             figures = figures_of(_call_within(patience, main, seed))
-            random_state = torch.get_rng_state().numpy().tobytes()
     except (Exception, SystemExit, TooSlow) as error:
         return Run(error=error, seconds=time.perf_counter() - started)
-    return Run(figures, None, time.perf_counter() - started, random_state)
+    return Run(figures, None, time.perf_counter() - started)
+
+
+def sound_run(source: str, seed: int, sizes: Sizes = ()) -> Run:
+    return _sound_run(source, seed, tuple(each for each in sizes if each not in sizes_of(source)))
 
 
 @cache
-def sound_run(source: str, seed: int) -> Run:
-    return run(load(source)["main"], seed)
+def _sound_run(source: str, seed: int, sizes: Sizes) -> Run:
+    return run(load(source)["main"], seed, sizes=sizes)
 
 
-def patience_for(source: str, seed: int) -> float:
-    return max(LEAST_PATIENCE, PATIENCE * min(sound_run(source, seed).seconds, 2))
+def patience_for(sound: Run) -> float:
+    return max(LEAST_PATIENCE, PATIENCE * min(sound.seconds, 2))
+
+
+def cases(source: str, main: Main) -> list[Case]:
+    """Two at the program's own sizes, and two at others: of those that `main` can be given."""
+    sizes = tuple(each for each in sizes_of(source) if each[0] in globals_of(main))
+    others = (
+        _workable(source, seed, grown(sizes, by), sizes) for by, seed in enumerate(SEEDS[2:], 1)
+    )
+    return list(map(Case, SEEDS, (sizes, sizes, *others)))
+
+
+def _workable(source: str, seed: int, wanted: Sizes, usual: Sizes) -> Sizes:
+    """A program may need one size to divide another, or to match a number in its code."""
+
+    def works(sizes: Sizes) -> bool:
+        found = sound_run(source, seed, sizes)
+        return not found.error and all(map(math.isfinite, sum(found.figures.values(), [])))
+
+    if works(wanted):
+        return wanted
+    for at, size in enumerate(wanted):
+        if works(trial := (*usual[:at], size, *usual[at + 1 :])):
+            usual = trial
+    return usual
+
+
+def difference_on(case: Case, main: Main, source: str) -> Difference | None:
+    expected = sound_run(source, case.seed, case.sizes)
+    actual = run(main, case.seed, patience_for(expected), case.sizes)
+    is_different = actual.error or differing(expected.figures, actual.figures)
+    return Difference(case, expected, actual) if is_different else None
 
 
 def first_difference(main: Main, source: str) -> Difference | None:
-    for seed in SEEDS:
-        expected = sound_run(source, seed)
-        actual = run(main, seed, patience_for(source, seed))
-        if actual.error or differing(expected.figures, actual.figures):
-            return Difference(seed, expected, actual)
-    return None
+    found = (difference_on(case, main, source) for case in cases(source, main))
+    return next(filter(None, found), None)
 
 
 def differing(expected: Figures, actual: Figures) -> list[str]:

@@ -6,6 +6,8 @@ a drill needs no torch, and gives the same one on every machine.
 
 import hashlib
 import json
+from collections import Counter
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -23,11 +25,11 @@ REFRESH = "The course's author can run `tdtutor author refresh` on it."
 
 @dataclass(frozen=True)
 class Symptom:
-    """An error, or else the figure that moved most."""
+    """An error, or else the figure that got worst."""
 
     error: str = ""
     figure: str = ""
-    before: list[str] = field(default_factory=list)  # a few of its values, as they are shown
+    before: list[str] = field(default_factory=list)  # its curve, in a few points
     now: list[str] = field(default_factory=list)
 
 
@@ -112,13 +114,22 @@ def was_given(drill: Drill, workspace: Workspace) -> bool:
     return _kept_file(drill.id, workspace).is_file()
 
 
+def programs_given(workspace: Workspace) -> Counter[str]:
+    given = (kept(path.stem, workspace) for path in _kept_file("", workspace).parent.glob("*.json"))
+    return Counter(drill.program for drill in given if drill)
+
+
+def kept(drill_id: str, workspace: Workspace) -> Drill | None:
+    """None for the likes of a notebook from a colleague's workspace."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        stored = _read(_kept_file(drill_id, workspace))
+        return _drill(stored["program"], stored["source"], stored)
+    return None
+
+
 def find(drill_id: str, course: Course, workspace: Workspace | None) -> Drill:
-    if workspace and drill_id.isalnum():
-        try:
-            stored = _read(_kept_file(drill_id, workspace))
-            return _drill(stored["program"], stored["source"], stored)
-        except (OSError, ValueError, KeyError, TypeError):
-            pass  # such as a notebook from a colleague's workspace
+    if workspace and drill_id.isalnum() and (found := kept(drill_id, workspace)):
+        return found
     for drill in course_drills(course)[0]:
         if drill.id == drill_id:
             return drill

@@ -24,10 +24,14 @@ def choose(course: Course, workspace: Workspace, seed: int | None, kind: str | N
     if seed is not None:
         # Ids are digests, so neighbouring seeds give unrelated drills, and none gives the same.
         return drills[seed % len(drills)]
-    fresh = [drill for drill in drills if not catalogue.was_given(drill, workspace)]
     weights = kind_weights(course, workspace, {drill.bug.kind for drill in drills})
-    pool = [drill for drill in fresh if drill.bug.kind in weights] or drills
-    kinds = sorted(weights.keys() & {drill.bug.kind for drill in pool})
+    ready = [drill for drill in drills if drill.bug.kind in weights]
+    pool = [drill for drill in ready if not catalogue.was_given(drill, workspace)] or ready
+    # A program that is known can be solved by spotting what changed in it.
+    visits = catalogue.programs_given(workspace)
+    fewest = min(visits[drill.program] for drill in pool)
+    pool = [drill for drill in pool if visits[drill.program] == fewest]
+    kinds = sorted({drill.bug.kind for drill in pool})
     (chosen,) = random.choices(kinds, [weights[each] for each in kinds])
     return random.choice([drill for drill in pool if drill.bug.kind == chosen])
 

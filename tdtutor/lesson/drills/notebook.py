@@ -1,51 +1,122 @@
 """Write a drill as a notebook. Only the symptom and the planted line tell two of them apart."""
 
 import ast
+import re
+from contextlib import suppress
 from itertools import count, pairwise
 from pathlib import Path
 
 from tdtutor.course.files import write_whole
 from tdtutor.course.manifest import Course
 from tdtutor.course.notebooks import Cell, Notebook, notebook_bytes
+from tdtutor.course.strength import Attempt
 from tdtutor.course.workspace import Workspace
 from tdtutor.lesson.drills import catalogue
-from tdtutor.lesson.drills.catalogue import Drill, Symptom
+from tdtutor.lesson.drills.catalogue import Drill
 from tdtutor.lesson.drills.choosing import choose
+from tdtutor.lesson.drills.complaint import complaint
 
 PRACTICE = "practice"
 
 _TASK = """\
-One bug has crept in. Find it and mend it: edit the program's cell, run that cell again, and run \
-the check at the end. The docstrings say what the program is meant to do."""
+One bug has crept in. The docstrings say what the program is meant to do. Run its cells, but do \
+not study them yet: let the six steps below tell you which lines to read."""
 _SETUP = """\
 import torch
 import torchrl.modules
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import tdtutor
-from tdtutor import check_batch, check_env, diagnose, show, watch
+from tdtutor import check_batch, check_env, diagnose, follow, show, watch
 
 drill = tdtutor.drill("{id}")
 torchrl.logger.setLevel("WARNING")
 torch.set_num_threads(1)
 %xmode Plain
 %colors nocolor"""
-_INVESTIGATE = """\
-## Investigate
+_REPEAT = """\
+## 1. Make it repeat
 
-Add prints, call any function on inputs of your own, or reach for a tool:
+Run this twice. Does it go wrong in the same way? Which figures changed, and from which step? \
+The code behind a figure that did not change is probably sound. If it raises, run `diagnose()` \
+in a new cell."""
+_SHRINK = """\
+## 2. Shrink it
 
-| To see | Run |
+Give a size from the program's first cell a smaller value here, and compare again: last week's \
+curves are drawn at your sizes. A cut that keeps the symptom clears the code that it skips, and \
+one that loses it is a clue. Running the program's first cell again puts the sizes back."""
+_SIGNS = """\
+## 3. Read its vital signs
+
+A vital sign is a number whose healthy value you know beforehand. The first loss over `n` \
+classes is near `log(n)`. A probability lies between 0 and 1. A loss that falls while held-out \
+results get worse has seen the answer. The gradient's norm, below, should not vanish, jump or \
+grow at every step."""
+_NORMS = """\
+def note_norm(optimizer, *_):
+    grads = [p.grad for group in optimizer.param_groups for p in group["params"]]
+    norms.append(torch.nn.utils.get_total_norm([g for g in grads if g is not None]))
+
+
+norms = []
+with register_optimizer_step_pre_hook(note_norm):
+    main(0)
+print("The gradient's norm, step by step:", *(f"{norm:.2g}" for norm in norms[:12]))"""
+_HYPOTHESIS = """\
+## 4. State a hypothesis, and try to refute it
+
+Write down a cause, and a result that would rule it out. Then run the smallest experiment that \
+could give that result. `inputs = drill.inputs(f)` gets you a real batch: the arguments that a \
+function or method `f` has in `main(0)`, by name.
+
+| If you suspect that | Try |
 |:--|:--|
-| Why the last error happened | `diagnose()` |
-| Shape bugs and NaNs that raise nothing | `with watch(values=True) as seen: main(0)`, then `seen` |
-| The keys, shapes and dtypes of a value | `show(value)` |
-| Whether rows of a batch affect each other | `check_batch(function, *inputs)` |
-| Whether an env keeps to its specs | `check_env(env)` |"""
-_CHECK = """\
-## Check your repair
+| A shape broadcasts, a NaN appears, or rows meet somewhere | \
+`with watch(values=True, follow=True) as seen: main(0)`, then `seen` |
+| `f` lets one row affect another | `check_batch(f, *inputs.values())` |
+| Padding counts | Add `mask=inputs["mask"]`, or whichever is true on real positions |
+| Something crosses the end of an episode or document | Add `ends=`, true on each last step |
+| Groups are mixed up | Add `groups=torch.arange(rows) // group_size` |
+| A step reads a later one | Add `causal=True` |
+| An env breaks its specs, or reuses an array | `check_env(env)` |
+| `f` computes the wrong thing | Call it on two or three rows that you can work out by hand |"""
+_BISECT = """\
+## 5. Bisect
 
-The check runs your `main` on several seeds, and compares its figures with those from before the \
-bug. Any repair that brings them back passes. If you are stuck, it offers hints."""
+No suspect yet? Pick a function halfway between the data and the bad figure, and look at \
+`drill.inputs(f)`, or at `show(drill.inputs(f))` for the shapes. If they are right, the bug comes \
+later. Halve again, down to one line."""
+_FIX = """\
+## 6. Fix it, and keep a test
+
+Edit the program's cell, and run that cell again. The check runs your `main` on other seeds and \
+at other sizes, against last week's. If you are stuck, it offers hints."""
+_KEEP = """\
+Now turn your experiment into a test with an `assert`. It should pass with your fix, and fail \
+when the bug is put back."""
+_TEST = """\
+def test_the_fix():
+    pass
+
+
+drill.check_test(test_the_fix)"""
+_METHOD = [
+    ("markdown", _REPEAT),
+    ("code", "drill.compare(main(0))"),
+    ("markdown", _SHRINK),
+    ("code", "# Set a size, and then: drill.compare(main(0))"),
+    ("markdown", _SIGNS),
+    ("code", _NORMS),
+    ("markdown", _HYPOTHESIS),
+    ("code", "# Hypothesis:\n# It is refuted if:"),
+    ("markdown", _BISECT),
+    ("code", ""),
+    ("markdown", _FIX),
+    ("code", "drill.check(main)"),
+    ("markdown", _KEEP),
+    ("code", _TEST),
+]
 
 
 def write_drill(
@@ -54,9 +125,26 @@ def write_drill(
     return write_notebook(choose(course, workspace, seed, kind), workspace)
 
 
+def notebooks_in(workspace: Workspace) -> list[Path]:
+    """Oldest first."""
+    paths = (workspace.folder / PRACTICE).glob("drill_*.ipynb")
+    return sorted(paths, key=lambda path: (len(path.name), path.name))
+
+
+def summary_of(path: Path, workspace: Workspace, attempts: dict[str, Attempt]) -> str:
+    """A notebook's program, and how far the learner got. It does not give the kind away."""
+    with suppress(OSError):
+        found = re.search(rb'tdtutor\.drill\(\\"(\w+)', path.read_bytes())
+        if found and (drill := catalogue.kept(found[1].decode(), workspace)):
+            ending = attempts[drill.id].ending if drill.id in attempts else ""
+            state = {"passed": "solved", "solution": "gave up"}.get(ending, "not solved yet")
+            return f"{drill.program} · {state}"
+    return ""
+
+
 def notebook_for(drill: Drill, workspace: Workspace) -> Path:
     """The notebook in which the learner has this drill already, or else a new one."""
-    paths = sorted((workspace.folder / PRACTICE).glob("drill_*.ipynb"), reverse=True)
+    paths = reversed(notebooks_in(workspace))
     begun = (path for path in paths if drill.id.encode() in path.read_bytes())
     return next(begun, None) or write_notebook(drill, workspace)
 
@@ -83,21 +171,18 @@ def write_notebook(drill: Drill, workspace: Workspace) -> Path:
 
 def notebook_of(drill: Drill) -> Notebook:
     about = ast.get_docstring(ast.parse(drill.source))
+    message, attachments = complaint(drill.symptom)
     texts = [
-        ("markdown", f"# Drill\n\n{about}\n\n{_report(drill.symptom)}\n\n{_TASK}"),
+        ("markdown", f"# Drill\n\n{about}\n\n{message}\n\n{_TASK}"),
         ("code", _SETUP.format(id=drill.id)),
         ("markdown", "## The program"),
         *(("code", cell) for cell in program_cells(drill.planted)),
-        ("markdown", "## See it go wrong"),
-        ("code", "figures = main(0)\ndrill.compare(figures)"),
-        ("markdown", _INVESTIGATE),
-        ("code", ""),
-        ("markdown", _CHECK),
-        ("code", "drill.check(main)"),
+        *_METHOD,
     ]
+    first, *rest = (_cell(number, *text) for number, text in enumerate(texts))
     kernel = {"display_name": "Python 3", "language": "python", "name": "python3"}
     return {
-        "cells": [_cell(number, *text) for number, text in enumerate(texts)],
+        "cells": [first | attachments, *rest],
         "metadata": {"kernelspec": kernel, "language_info": {"name": "python"}},
         "nbformat": 4,
         "nbformat_minor": 5,
@@ -113,23 +198,6 @@ def program_cells(source: str) -> list[str]:
         if any(isinstance(each, ast.FunctionDef | ast.ClassDef) for each in (earlier, later)):
             cuts.add(earlier.end_lineno or 0)
     return ["\n".join(lines[start:end]).strip() for start, end in pairwise(sorted(cuts))]
-
-
-def _report(symptom: Symptom) -> str:
-    if symptom.error:
-        quoted = "\n".join(f">     {line}" for line in symptom.error.split("\n"))
-        return f"A colleague writes:\n\n> This ran last week. Now it stops with:\n>\n{quoted}"
-    rows = {"last week": symptom.before, "now": symptom.now}
-    width = max(len(value) for values in rows.values() for value in values) + 2
-    table = "\n".join(
-        f">     {label:<9}" + "".join(f"{value:>{width}}" for value in values)
-        for label, values in rows.items()
-    )
-    span = ", from the start of a run to its end" if len(symptom.before) > 1 else ""
-    return (
-        "A colleague writes:\n\n> It runs with no error, but the numbers are off, with the same "
-        f"seed and settings. Here is **{symptom.figure}**{span}:\n>\n{table}"
-    )
 
 
 def _cell(number: int, cell_type: str, source: str) -> Cell:

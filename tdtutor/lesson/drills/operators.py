@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Operator:
-    """Rewrites `find` as `put`; see `patterns`. An empty `put` takes a keyword argument out.
+    """Rewrites `find` as `put`; see `patterns`. An empty `put` takes the node out.
 
     A role that only `put` has stands for a name in scope that plays it. The other fields are
     regular expressions that narrow down where the operator applies.
@@ -39,6 +39,70 @@ _STATE = r"\b(hidden\w*|state|hx?|carry)\b"
 # Keyed by rule family. Where two operators make one edit, the earlier kind names it, so the
 # kinds that depend on a setting come before the general ones.
 KINDS = {
+    "packing": _kind(
+        "Documents that share a row are treated as one.",
+        "Run one document alone, and compare with its positions in the packed row.",
+        Operator("(A == B).tril()", "(A >= B).tril()", place="packed"),
+        Operator("X - Y.cummax(1).values", "X", place="packed"),
+        Operator("X.masked_fill(M, V)", "X", place="packed"),
+        Operator("position_ids=X", "", place="packed"),
+        Operator(
+            "position_ids=X", "position_ids=X, attention_mask=torch.ones_like(X)", place="packed"
+        ),
+        Operator("use_cache=False", "", place="packed"),
+        Operator("torch.cat([torch.arange(N) for X, _ in S])", "torch.arange(N)", place="packed"),
+    ),
+    "shift": _kind(
+        "A prediction is scored against the label of another position.",
+        "For one short row, print each input beside the label that its prediction is scored on.",
+        Operator("TOKENS[:, 1:]", "TOKENS[:, :-1]"),
+        Operator("LOGITS[:, :-1]", "LOGITS[:, 1:]"),
+        Operator("X[:, 1:]", "X[:, :-1]", line=r"^(targets|labels) = \w+\[:, 1:\]$"),
+        Operator("TOKENS.roll(-1, dims=1)", "TOKENS"),
+        Operator("TOKENS.roll(-1, dims=1)", "TOKENS.roll(1, dims=1)"),
+        Operator("labels=X", "labels=X.roll(-1, dims=1)"),
+    ),
+    "causal": _kind(
+        "In training, a position can read a later one.",
+        "Change the last input of one row, and see whether any earlier output moves.",
+        Operator("X.tril()", "X.tril(1)"),
+        Operator("X.tril()", "X.triu()"),
+        Operator("X.tril()", "X"),
+        Operator("is_causal=True", ""),
+        Operator("X.roll(1, dims=1)", "X.roll(-1, dims=1)"),
+        Operator("(N, 0)", "(0, N)", call="pad"),
+        Operator("(N - 1, 0)", "(N // 2, (N - 1) // 2)", call="pad"),
+    ),
+    "ranks": _kind(
+        "What the ranks compute is split, or put together again, in the wrong way.",
+        "Run with `WORLD_SIZE = 1`. Then give each sample its index, and see where each ends up.",
+        Operator("X.set_epoch(E)", ""),
+        Operator("X[RANK::WORLD]", "X[RANK : RANK + len(X) // WORLD]"),
+        Operator("torch.stack(X, 1).flatten()", "torch.cat(X)", line="shards|gathered"),
+        Operator("torch.stack(X, 1).flatten(0, 1)", "torch.cat(X)", line="shards|gathered"),
+        Operator("X[:len(D)]", "X", line="shards|gathered"),
+        Operator("shuffle=False", "shuffle=True", place="ranks"),
+        Operator("X / WORLD", "X"),
+        Operator("sum(X) / sum(Y)", "sum(X) / Y[0]", place="ranks"),
+    ),
+    "precision": _kind(
+        "Numbers are used at the wrong scale, or in a dtype too coarse to hold them.",
+        "Print the gradient's norm just before the step, and the dtype of any large numbers.",
+        Operator("X.unscale_(O)", ""),
+        Operator("X.scale(L).backward()", "L.backward()"),
+        Operator("TIMES.float()", "TIMES.bfloat16()"),
+        Operator("TIMES.float()", "TIMES.half()"),
+    ),
+    "key": _kind(
+        "A module or a loss reads another key than the one that was written for it.",
+        "List each module's `in_keys` and `out_keys`, and match every read with its write.",
+        Operator("in_keys=[A, B]", "in_keys=[B, A]"),
+        Operator("out_keys=[A, B]", "out_keys=[B, A]"),
+        Operator("out_keys=[A, B]", "out_keys=[A]"),
+        Operator("[(A, B)]", "[B]", line="_keys="),
+        Operator("X['next', K]", "X[K]"),
+        Operator("X['next']", "X"),
+    ),
     "sample": _kind(
         "A few samples of the dataset are unlike the rest, and reach the batch as they are.",
         "Count the dataset's shapes and dtypes by key, and look at the rare ones.",
@@ -101,6 +165,8 @@ KINDS = {
         Operator("as_list=True", "as_padded_tensor=True"),
         Operator("X.lazy_stack", "torch.stack"),
         Operator("X.pad_sequence(R, batch_first=True)", "torch.stack(R)"),
+        Operator("X.pad_sequence(R, batch_first=True, padding_side=S)", "torch.stack(R)"),
+        Operator("torch.cat", "torch.stack", line=" for ", place="packed", raises="stack expects"),
     ),
     "api": _kind(
         "A call is written for another version of its library, or misspells an option.",
@@ -224,5 +290,13 @@ KINDS = {
         Operator("X.squeeze(A)", "X.squeeze()"),
         Operator("X.unsqueeze(A)", "X", raises=_CLASH),
         Operator("keepdim=True", "", raises=_CLASH),
+    ),
+    "diff": _kind(
+        "The batch is right, but the update is not the one that its loss calls for.",
+        "Take the gradient of one batch twice, with no step between. Compare each layer's norm.",
+        Operator("X.zero_grad()", ""),
+        Operator("X.load_state_dict(S)", ""),
+        Operator("X.detach()", "X"),
+        Operator("X.tanh()", "X.detach().tanh()", place="forward"),
     ),
 }

@@ -22,11 +22,16 @@ ROLES = {
     "GROUPS": r"groups|grouped\w*",
     "HUGE": r"10{4,}(\.0)?",
     "INFO": r"(final_)?infos?",
+    "LOGITS": r"(\w+_)?logits",
     "MASK": r"\w*(mask|valid)",
+    "RANK": r"(\w+_)?rank",
     "ROLLOUT": r"rollouts?|traj\w*|data|batch|td",
     "STATE": r"hidden\w*|state|h|hx|carry",
     "TERMINATED": r"terminated|terminals?|terminations?",
+    "TIMES": r"times|timestamps|positions|position_ids|timesteps",
+    "TOKENS": r"tokens|input_ids|items|labels|targets",
     "TRUNCATED": r"truncated|truncations?",
+    "WORLD": r"world(_size)?|num_(replicas|processes)",
 }
 _COMMUTATIVE = (ast.Add, ast.Mult, ast.BitOr, ast.BitAnd)
 _AXIS_KEYWORDS = ("dim", "axis")

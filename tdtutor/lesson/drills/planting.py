@@ -75,9 +75,17 @@ def possible_bugs(source: str) -> Iterator[tuple[Operator, Bug]]:
 def _sites(node: ast.AST, above: tuple[ast.AST, ...]) -> Iterator[_Site]:
     yield _Site(node, above)
     # Positions inside an f-string differ between versions of Python.
-    if not isinstance(node, ast.JoinedStr):
+    if not isinstance(node, ast.JoinedStr) and not _is_mark(node):
         for child in ast.iter_child_nodes(node):
             yield from _sites(child, (*above, node))
+
+
+def _is_mark(node: ast.AST) -> bool:
+    """A learner takes what `mark` says of a batch on trust."""
+    match node:
+        case ast.Call(func=ast.Name("mark") | ast.Attribute(attr="mark")):
+            return True
+    return False
 
 
 def _applies(operator: Operator, site: _Site, source: str) -> bool:
@@ -100,10 +108,12 @@ def _labels(site: _Site, source: str) -> str:
     is_stored = outer.name in written or any(f"{x} = {outer.name}(" in source for x in written)
     labels = {
         "env": bool(methods & {"step", "_step"}),
-        inner.name: inner.name.startswith("_"),
+        inner.name: inner.name.startswith("_") or inner.name == "forward",
         "dataset": "__getitem__" in methods,
         "stored": is_stored,
         "branch": any(isinstance(each, ast.If) for each in site.above),
+        "packed": bool(re.search(r"\bpack(ed|ing)?\b", source, re.IGNORECASE)),
+        "ranks": bool(re.search(rf"\b({patterns.ROLES['WORLD']})\b", source, re.IGNORECASE)),
         "agents": bool(re.search(r"\b(n_|num_)?agents\b", source, re.IGNORECASE)),
     }
     return " ".join(label for label, holds in labels.items() if holds)
@@ -111,6 +121,9 @@ def _labels(site: _Site, source: str) -> str:
 
 def _rewritten(source: str, site: _Site, put: str, holes: patterns.Holes) -> str | None:
     start, end = _span(source, site.node)
+    if not put and isinstance(site.above[-1], ast.Expr):
+        edited = source[:start].rstrip(" ") + source[end:].removeprefix("\n")
+        return edited if _meaning(edited) else None
     if not put:
         before = re.sub(r",\s*$", "", source[:start])
         return before + (source[end:] if len(before) < start else source[end:].lstrip(", "))
@@ -212,12 +225,14 @@ def _stands_out(bug: Bug, site: _Site, source: str) -> bool:
     lines = source.split("\n")
     widest = max(WIDEST_LINE, *map(len, lines))
     is_commented = "#" in bug.sound or lines[site.statement.lineno - 2].lstrip().startswith("#")
+    is_cancelled = re.search(r"(?<![\w.])(\w+\[[^]]+\]) - \1", bug.planted)  # x[k] - x[k]
     # As in `terminated = td["done"]`, where the name still says what the line did.
     label = re.match(r"\s*\"?(\w+)\"?(?: =|:) ", bug.planted)
     is_misnamed = label and f'"{label[1]}"]' in bug.sound and f'"{label[1]}"]' not in bug.planted
     return bool(
         is_commented
         or is_misnamed
+        or is_cancelled
         or any(len(line) > widest for line in bug.planted.split("\n"))
         or _unused(bug.plant(source)) - _unused(source)
     )

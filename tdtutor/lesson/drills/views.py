@@ -53,9 +53,9 @@ def error_text(error: BaseException) -> str:
     return markup.clip("\n".join(lines[:3]) + " …" * (len(lines) > 3), 400)
 
 
-def excerpt(values: list[float]) -> list[str]:
+def excerpt(values: list[float], points: int = EXCERPT) -> list[str]:
     """A long curve as the means of its stretches."""
-    stretches = min(len(values), EXCERPT)
+    stretches = min(len(values), points)
     ends = [len(values) * number // stretches for number in range(stretches + 1)] if values else []
     return [f"{_mean(values[start:end]):.3g}" for start, end in pairwise(ends)]
 

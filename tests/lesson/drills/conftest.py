@@ -32,7 +32,7 @@ def main(seed):
 
 @pytest.fixture
 def program(course):
-    """A team's own program, in the course `course`, with its one bug planted."""
+    """A team's own program, in the course `course`, with its bugs planted."""
     path = course / "drills" / "line.py"
     path.parent.mkdir()
     path.write_text(PROGRAM)

@@ -9,7 +9,8 @@ def problems(job, course):
 
 
 def test_a_teams_program_gives_drills_that_are_proved(course, program):
-    (drill,) = catalogue.read_drills(program)
+    drill, other = catalogue.read_drills(program)
+    assert (other.bug.kind, other.bug.sound.strip()) == ("diff", "optimizer.zero_grad()")
     assert (drill.bug.kind, drill.bug.function, drill.bug.line) == ("broadcast", "loss_of", 9)
     assert problems(proving.prove, course) == []
 

@@ -1,6 +1,7 @@
 import ast
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 
@@ -9,6 +10,8 @@ from tdtutor.lesson.drills import catalogue
 from tdtutor.lesson.drills.notebook import notebook_of, program_cells
 from tdtutor.lesson.drills.operators import KINDS
 from tdtutor.lesson.drills.planting import possible_bugs
+from tdtutor.lesson.drills.sizes import sizes_of
+from tdtutor.lesson.drills.symptoms import complaints
 
 COURSE = load_course(builtin_folder())
 DRILLS, LEFT_OUT = catalogue.course_drills(COURSE)
@@ -44,6 +47,9 @@ def planted(body, kind, arguments="x, y"):
             "return x[range(batch_size)], batch_size",
         ),
         ("h, dones", "h = h * (1 - dones)\n    return h, dones", "recurrent", ""),
+        ("opt", "opt.zero_grad()\n    opt.step()", "diff", ""),
+        ("input_ids", "return input_ids[:, 1:]", "shift", "return input_ids[:, :-1]"),
+        ("td", 'return td["next", "obs"]', "key", 'return td["obs"]'),
     ],
 )
 def test_an_operator_bites_on_other_peoples_spelling(arguments, body, kind, expected):
@@ -57,6 +63,7 @@ def test_an_operator_bites_on_other_peoples_spelling(arguments, body, kind, expe
         ("x", "return x.clone()  # the env reuses it", "alias"),
         ("x", "# The env reuses it.\n    return x.clone()", "alias"),
         ("td", 'done = td["done"]\n    return done', "episode"),
+        ("td", 'mark(td, ends=td["next", "done"])', "episode"),
     ],
 )
 def test_an_edit_that_would_leave_a_trace_is_not_made(arguments, body, kind):
@@ -71,6 +78,38 @@ def test_the_course_has_enough_drills_of_every_kind():
     assert {drill.bug.kind for drill in DRILLS} == set(KINDS) >= taught
     lengths = [source.count("\n") for source in {drill.source for drill in DRILLS}]
     assert len(lengths) >= 8 and 60 <= min(lengths) <= max(lengths) <= 200
+
+
+def test_each_kind_comes_from_three_programs():
+    programs = Counter(kind for kind, _ in {(drill.bug.kind, drill.program) for drill in DRILLS})
+    assert {kind: count for kind, count in programs.items() if count < 3} == {}
+
+
+def test_a_programs_sizes_all_differ():
+    for source in {drill.source for drill in DRILLS}:
+        sizes = [size for _, size in sizes_of(source)]
+        assert len(set(sizes)) == len(sizes) >= 3
+
+
+def test_each_silent_symptom_is_a_curve():
+    assert all(len(drill.symptom.now) >= 3 for drill in DRILLS if drill.is_silent)
+
+
+@pytest.mark.parametrize(
+    ("now", "expected"),
+    [
+        ({"reward": [0.5]}, ["reward"]),
+        ({"reward": [2.0]}, []),
+        ({"reward": [2.0], "length": [2.0]}, []),
+        ({"loss": [0.1]}, []),
+        ({"loss": [0.1], "reward": [0.5]}, ["reward"]),
+        ({"loss": [float("nan")]}, ["loss"]),
+        ({"length": [2.0]}, ["length"]),
+    ],
+)
+def test_a_symptom_is_a_change_for_the_worse(now, expected):
+    before = {"reward": [1.0], "loss": [1.0], "length": [1.0]}
+    assert complaints(before, before | now) == expected
 
 
 @pytest.mark.parametrize("program", catalogue.programs(COURSE), ids=lambda path: path.stem)
@@ -89,7 +128,8 @@ def test_no_planted_line_stands_out_to_a_linter_or_a_formatter(tmp_path):
         assert result.returncode == 0, result.stdout
 
 
-def test_notebooks_of_one_program_differ_only_in_symptom_id_and_planted_cell():
+def test_notebooks_of_one_program_differ_only_in_symptom_id_and_planted_cell(monkeypatch):
+    monkeypatch.setattr("tdtutor.lesson.drills.complaint._curves", lambda symptom: "")
     first_of = {}
     for drill in DRILLS:
         cells = program_cells(drill.planted)

@@ -1,17 +1,19 @@
+import base64
 import json
 import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
 
+import nbformat
 import pytest
 
 import tdtutor
 from tdtutor.course.manifest import builtin_folder, load_course
-from tdtutor.course.strength import strengths
+from tdtutor.course.strength import drill_attempts, strengths
 from tdtutor.course.workspace import Workspace
 from tdtutor.errors import UserError
-from tdtutor.lesson.drills import behaviour, catalogue, choosing
+from tdtutor.lesson.drills import behaviour, catalogue, choosing, notebook
 
 BUILTIN = load_course(builtin_folder())
 
@@ -100,6 +102,64 @@ def test_drills_come_from_solved_lessons_and_favour_missed_kinds(learner, monkey
     assert set(drawn) == {"alias", "broadcast"} and drawn["alias"] > 2 * drawn["broadcast"]
 
 
+def test_no_program_returns_while_another_is_unseen(learner):
+    opening = {"batch-size", "last-batch", "api"}
+    drills = catalogue.course_drills(BUILTIN)[0]
+    programs = {drill.program for drill in drills if drill.bug.kind in opening}
+    for _ in programs:
+        catalogue.keep(choosing.choose(BUILTIN, learner, None, None), learner)
+    assert len(programs) >= 5 and catalogue.programs_given(learner) == Counter(programs)
+
+
+def test_the_notebook_opens_with_the_curve(drill):
+    [path] = Path().glob("*.ipynb")
+    first = nbformat.read(path, 4).cells[0]
+    assert "the **loss** used to end at" in first.source
+    assert "(attachment:symptom.png)" in first.source
+    assert base64.b64decode(first.attachments["symptom.png"]["image/png"]).startswith(b"\x89PNG")
+
+
+def test_a_notebooks_summary_says_whether_it_is_solved(drill, tmp_path):
+    workspace = Workspace(tmp_path / "mine")
+    Path("Untitled.ipynb").touch()
+    [path] = notebook.notebooks_in(workspace)
+    assert notebook.summary_of(path, workspace, {}) == "line · not solved yet"
+    tdtutor.drill(drill.id).check(main_of(drill.source))
+    attempts = drill_attempts(workspace.log().events)
+    assert notebook.summary_of(path, workspace, attempts) == "line · solved"
+
+
+def test_a_shrunk_run_is_compared_at_its_own_sizes_and_checked_at_the_usual_ones(drill):
+    names = behaviour.load(drill.source) | {"drill": tdtutor.drill(drill.id), "STEPS": 2}
+    exec(drill.source.replace("STEPS = 10", ""), names)
+    _, before, now = repr(eval("drill.compare(main(0))", names)).splitlines()
+    assert before.split()[2:] == now.split()[1:] and len(now.split()) == 3
+    assert names["drill"].check(names["main"]) and names["STEPS"] == 2
+
+
+def test_a_functions_inputs_can_be_had(drill):
+    program = behaviour.load(drill.planted)
+    inputs = tdtutor.drill(drill.id).inputs(program["loss_of"])
+    assert list(inputs) == ["model", "inputs", "targets"] and inputs["inputs"].shape == (8, 2)
+    with pytest.raises(UserError, match="one of the program's functions"):
+        tdtutor.drill(drill.id).inputs(3)
+
+
+@pytest.mark.parametrize(
+    ("body", "verdict"),
+    [
+        ("assert helper() == 0", "✓ The test passes now"),
+        ("assert helper() >= 0", "passes even with the bug"),
+        ("assert helper() == 1", "fails on your program"),
+    ],
+)
+def test_a_kept_test_must_fail_with_the_bug(drill, body, verdict):
+    names = behaviour.load(drill.source)
+    exec("def helper():\n return loss_of(abs, torch.eye(2)[:, :1], torch.eye(2)[0])", names)
+    exec(f"def test():\n {body}", names)
+    assert verdict in repr(tdtutor.drill(drill.id).check_test(names["test"]))
+
+
 def test_a_drill_from_first_check_to_debrief(drill, tmp_path):
     practice = tdtutor.drill(drill.id)
     untouched = practice.check(main_of(drill.planted))
@@ -112,10 +172,10 @@ def test_a_drill_from_first_check_to_debrief(drill, tmp_path):
     assert "`loss_of`" in repr(practice.hint())
     assert drill.bug.planted.strip() in repr(tdtutor.drill(drill.id).hint())
 
-    mended = practice.check(main_of(drill.planted.replace("- targets", "- targets[:, None]")))
-    assert mended and f"+ {drill.bug.sound.strip()}" in repr(mended)
-    assert "`watch(values=True)` around `main(0)` would have led to this line" in repr(mended)
-    assert 'href="../01_first.ipynb"' in mended.html()
+    fixed = practice.check(main_of(drill.planted.replace("- targets", "- targets[:, None]")))
+    assert fixed and f"+ {drill.bug.sound.strip()}" in repr(fixed)
+    assert "leads to this line.\nwith watch(values=True) as seen:" in repr(fixed)
+    assert 'href="../01_first.ipynb"' in fixed.html()
     assert steps(tmp_path) == ["failed", "hint", "hint", "hint", "passed"]
     assert strengths(Workspace(tmp_path / "mine").log().events)["broadcast"].solved == 1
 

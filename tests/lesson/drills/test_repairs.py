@@ -6,18 +6,13 @@ from functools import cache
 import pytest
 
 from tdtutor.course.manifest import builtin_folder, load_course
-from tdtutor.lesson.drills import behaviour, catalogue, proving
+from tdtutor.lesson.drills import behaviour, catalogue, detecting, drift, proving, reordering
 
 COURSE = load_course(builtin_folder())
 
-EPSILON = "centred / (groups.std(dim=1, keepdim=True) + 1e-5)"
+EPSILON = "centered / (groups.std(dim=1, keepdim=True) + 1e-5)"
 STD = "groups.std(dim=1, keepdim=True)"
 RIGHT = [
-    (
-        "grpo_echo",
-        "copy.deepcopy(writer).requires_grad_(False)",
-        "Writer().requires_grad_(False)\n    reference.load_state_dict(writer.state_dict())",
-    ),
     (
         "dqn_warehouse",
         "copy.deepcopy(network)",
@@ -25,8 +20,14 @@ RIGHT = [
         "    target_network.load_state_dict(network.state_dict())",
     ),
     ("grpo_echo", "1e-5", "1e-8"),
+    (
+        "grpo_echo",
+        "def advantages_of(rewards):\n",
+        "ROWS = PROMPTS * GROUP_SIZE\ndef advantages_of(rewards, size=GROUP_SIZE):\n"
+        "    rewards = rewards.view(ROWS // size, size).flatten()\n",
+    ),
     ("grpo_echo", "1e-5", "1e-4"),
-    ("grpo_echo", EPSILON, f"torch.where({STD} > 0, centred / {STD}, 0.0)"),
+    ("grpo_echo", EPSILON, f"torch.where({STD} > 0, centered / {STD}, 0.0)"),
     (
         "grpo_echo",
         "wanted = prompts.repeat_interleave(GROUP_SIZE)",
@@ -86,7 +87,8 @@ WRONG = [
         "(losses * mask).sum(dim=1) / mask.sum(dim=1).clamp(min=1)",
         "((losses * mask).sum(dim=1) / mask.sum(dim=1))[mask.any(dim=1)]",
     ),
-    ("grpo_echo", EPSILON, "centred"),
+    ("grpo_echo", EPSILON, "centered"),
+    ("grpo_echo", "lr=0.03", "lr=0.031"),
     ("grpo_echo", '"reward": mean_rewards, ', ""),
 ]
 
@@ -99,7 +101,7 @@ def source_of(name):
 def difference_with(name, old, new):
     source = source_of(name)
     assert source.count(old) == 1
-    return behaviour.first_difference(behaviour.load(source.replace(old, new))["main"], source)
+    return drift.first_real_difference(behaviour.load(source.replace(old, new))["main"], source)
 
 
 @pytest.mark.parametrize(("name", "old", "new"), RIGHT)
@@ -111,12 +113,72 @@ def test_a_repair_in_other_words_passes(name, old, new):
 def test_a_change_that_only_runs_does_not_pass(name, old, new):
     difference = difference_with(name, old, new)
     assert difference and difference.actual.error is None
+    main = behaviour.load(source_of(name).replace(old, new))["main"]
+    assert not reordering.draws_differently(main, source_of(name), difference.case)
+
+
+def test_a_fix_that_needs_two_sizes_to_be_equal_does_not_pass():
+    source = source_of("grpo_echo").replace("PROMPTS = 7", "PROMPTS = 6")
+    lucky = behaviour.load(source.replace("view(-1, GROUP_SIZE)", "view(GROUP_SIZE, -1)"))
+    sizes = dict(behaviour.first_difference(lucky["main"], source).case.sizes)
+    assert sizes["PROMPTS"] != sizes["GROUP_SIZE"] and lucky["PROMPTS"] == 6
+
+
+def test_a_size_that_the_program_cannot_change_is_left_as_it_is():
+    source = "FIXED = 3\nFREE = 5\ndef main(seed):\n    return {'x': {3: FREE}[FIXED]}\n"
+    last = behaviour.cases(source, behaviour.load(source)["main"])[-1]
+    assert last.sizes == (("FIXED", 3), ("FREE", 7))
+
+
+SAMPLING = '''\
+"""Sample for each prompt."""
+import torch
+PROMPTS = 3
+GROUP_SIZE = 20
+def main(seed):
+    torch.manual_seed(seed)
+    odds = torch.eye(PROMPTS) + 0.1
+    replies = odds.repeat_interleave(GROUP_SIZE, 0).multinomial(1).view(PROMPTS, -1)
+    return {"reward": (replies == torch.arange(PROMPTS)[:, None]).float().mean(1)}
+'''
+DRAW = "odds.repeat_interleave(GROUP_SIZE, 0).multinomial(1).view(PROMPTS, -1)"
+TILED = "odds.repeat(GROUP_SIZE, 1).multinomial(1)"
+
+
+@pytest.mark.parametrize(
+    ("draw", "passes"),
+    [
+        ("odds.multinomial(GROUP_SIZE, replacement=True)", True),
+        (f"{TILED}.view(-1, PROMPTS).t()", True),
+        (f"torch.nn.Linear(2, 2) and {DRAW}", True),
+        (f"torch.nn.Linear(2, 2) and {TILED}.view(PROMPTS, -1)", False),
+        ("(odds + 0.1).multinomial(GROUP_SIZE, replacement=True)", False),
+    ],
+)
+def test_a_fix_that_reorders_the_draws_is_judged_by_its_averages(draw, passes):
+    lines = (f"    replies = {each}\n" for each in (DRAW, f"{TILED}.view(PROMPTS, -1)"))
+    bug = catalogue.Bug("group", "main", 8, *lines)
+    drill = catalogue.Drill("sampling", SAMPLING, bug, catalogue.Symptom())
+    main = behaviour.load(SAMPLING.replace(DRAW, draw))["main"]
+    case = behaviour.first_difference(main, SAMPLING).case
+    assert reordering.draws_differently(main, SAMPLING, case)
+    averages = reordering.compare_averages(main, drill)
+    assert averages.is_decided and (averages.difference is None) == passes
+
+
+def test_the_experiment_in_a_debrief_runs_as_it_is_written():
+    drills = catalogue.read_drills(COURSE.folder / "drills" / "recurrent_courier.py")
+    drill = next(each for each in drills if (each.bug.function, each.bug.planted) == ("unroll", ""))
+    codes = [each.code for each in detecting.catches(drill) if each.tool == "check_batch"]
+    code = next(each for each in codes if 'ends=inputs["done"]' in each)
+    assert detecting.evaluate(code, drill.planted).findings
+    assert not detecting.evaluate(code, drill.source).findings
 
 
 def test_copying_the_shown_figures_does_not_pass():
     source = source_of("grpo_echo")
     shown = behaviour.sound_run(source, behaviour.SHOWN_SEED).figures
-    assert behaviour.first_difference(lambda seed: shown, source).seed == behaviour.SEEDS[1]
+    assert behaviour.first_difference(lambda seed: shown, source).case.seed == behaviour.SEEDS[1]
 
 
 def test_an_endless_loop_is_stopped_even_if_it_catches_exceptions():
