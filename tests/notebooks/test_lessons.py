@@ -56,6 +56,7 @@ def test_a_lesson_has_every_part(lesson):
     assert lesson.kind in prose
     outputs = [output for cell in cells for output in cell.get("outputs", [])]
     is_drawn = any("image/png" in output.get("data", {}) for output in outputs)
+    is_drawn |= "tdtutor-elements" in str(outputs)
     assert is_drawn or re.search(r"!\[.{20,}\]\(figures/", prose)
     assert calls("predict")
     assert calls("compare")
