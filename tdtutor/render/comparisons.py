@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from tdtutor.records import Outcome
 from tdtutor.render import markup
-from tdtutor.render.elements import STYLE, elements_html, side_by_side
+from tdtutor.render.elements import STYLE, elements_html, side_by_side, width_of
 from tdtutor.render.listings import Line, listing, listing_html
 from tdtutor.render.outcomes import TONES, label_of, outcome_html, outcome_text
 from tdtutor.render.plain import columns, count
@@ -134,7 +134,7 @@ def comparison_html(board: Board) -> str:
             drawn += picture and _piece(board, states, titled, is_hidden=opening not in states)
         for outcome, states in _grouped(board, variant, board.outcomes.__getitem__).items():
             words += _piece(board, states, _card(outcome, _where(board, states), live=False))
-        html += side_by_side([drawn, words]) if drawn else words
+        html += _beside(board, drawn, words)
     html = STYLE * any(outcome.elements for outcome in board.outcomes.values()) + html
     if board.is_lesson:
         html = markup.folded("Show every state of this comparison", html)
@@ -148,12 +148,17 @@ def state_html(board: Board, state: State, waiting: str) -> str:
     where = board.describe(state[1])
     result = _card(outcome, where, live=True) if outcome else markup.card("plain", waiting)
     html = _listing_html(board, state) + result + _faint_line(pending_note(board))
-    # The picture comes first, so that it stays in place however long each diff is.
-    return side_by_side([picture, html]) if (picture := _picture_html(board, state)) else html
+    return _beside(board, _picture_html(board, state), html)
 
 
 def notes_html(board: Board) -> str:
     return "".join(markup.card("warn" if "⚠" in note else "info", note) for note in board.notes)
+
+
+def _beside(board: Board, picture: str, words: str) -> str:
+    """The picture comes first, and is as wide in every state, so that it stays in place."""
+    width = width_of(each.elements for each in board.outcomes.values() if each.elements)
+    return side_by_side([(picture, width), (words, 0)]) if picture else words
 
 
 def _picture_html(board: Board, state: State) -> str:

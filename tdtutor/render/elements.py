@@ -19,6 +19,7 @@ from tdtutor.render.view import View
 MOST_KEYS = 26  # pieces that can be chosen
 _MOST_TAGS = 4
 _MOST_STRIPES = 6
+_NARROWEST = 340
 
 # The first five are near Okabe and Ito's, which stay apart with colour blindness.
 _COLOURS = (
@@ -73,10 +74,12 @@ class Beside(View):
         return "\n\n".join(texts).strip()
 
     def html(self) -> str:
-        return STYLE + side_by_side(
-            f"<b>{markup.text(title)}</b>{elements_html(picture, has_style=False)}"
+        parts = [
+            (title and f"<b>{markup.text(title)}</b>") + elements_html(picture, has_style=False)
             for title, picture in self.pictures
-        )
+        ]
+        width = width_of(picture for _, picture in self.pictures)
+        return STYLE + side_by_side((part, width) for part in parts)
 
 
 def elements_text(picture: Elements) -> str:
@@ -94,9 +97,18 @@ def elements_html(picture: Elements, has_style: bool = True) -> str:
     return f'<div class="tdtutor-elements" style="{style}">{STYLE * has_style}{body}</div>'
 
 
-def side_by_side(parts: Iterable[str]) -> str:
-    """One above the other where there is no room."""
-    boxes = "".join(f'<div style="flex:1 1 340px;min-width:0">{part}</div>' for part in parts)
+def width_of(pictures: Iterable[Elements]) -> int:
+    """About the pixels that their longest row takes."""
+    rows = (row for each in pictures for grid in _grids_in(each.steps) for row in grid.rows)
+    return max([_NARROWEST, *(12 + 39 * len(row) - 20 * row.count(GAP) for row in rows)])
+
+
+def side_by_side(parts: Iterable[tuple[str, int]]) -> str:
+    """Each part comes with the width that it needs. With no room, one goes above the other."""
+    boxes = "".join(
+        f'<div style="flex:1 1 {width or _NARROWEST}px;min-width:0">{html}</div>'
+        for html, width in parts
+    )
     return f'<div style="display:flex;flex-wrap:wrap;gap:0 20px">{boxes}</div>'
 
 
@@ -126,10 +138,14 @@ class _Key:
         return "".join(tags) + "~" * cell.is_padding + "+~" * cell.has_padding + "!" * cell.is_odd
 
 
-def _cells_in(steps: Iterable[Step]) -> Iterator[Cell]:
+def _grids_in(steps: Iterable[Step]) -> Iterator[Grid]:
     for step in steps:
-        yield from (cell for grid in step.grids for row in grid.rows for cell in row)
-        yield from _cells_in(step.inner)
+        yield from step.grids
+        yield from _grids_in(step.inner)
+
+
+def _cells_in(steps: Iterable[Step]) -> Iterator[Cell]:
+    return (cell for grid in _grids_in(steps) for row in grid.rows for cell in row)
 
 
 def _caption(grid: Grid) -> str:

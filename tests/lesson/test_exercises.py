@@ -186,3 +186,14 @@ def test_an_exercise_can_keep_the_diagnosis_back(task, workspace):
     verdict = repr(exercise("first").check(answer))
     assert "RuntimeError" in verdict
     assert "diagnose:" not in verdict
+
+
+def test_a_wrong_answer_is_drawn_on_its_failing_case_and_the_starter_is_not(task):
+    def off_by_one(table):
+        centred = table - table.mean(0)
+        return centred + 1
+
+    verdict = task.check(off_by_one)
+    assert repr(verdict).count("centred = table - table.mean(0)") == 1
+    assert "A = row 0" in repr(verdict) and "tdtutor-elements" in verdict.html()
+    assert "tdtutor-elements" not in task.check(centre).html()

@@ -2,6 +2,7 @@
 
 import ast
 import sys
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from tdtutor.checks.follow.session import Following
 from tdtutor.checks.follow.snapshots import Camera, Shot
 from tdtutor.checks.follow.statements import Named
 from tdtutor.trace import modes
+from tdtutor.trace.callers import LIBRARY, TOOL
 from tdtutor.trace.elements.carrying import quietly
 from tdtutor.trace.elements.events import Event
 from tdtutor.trace.elements.marking import Leaf
@@ -27,6 +29,7 @@ from tdtutor.trace.operations import op_of
 from tdtutor.trace.recorder import Recorder
 
 _DEEPEST = 12
+_MOST_OPEN = 32
 _MOST_MIDWAY = 6  # results of one statement's calls in which something met
 _MOST_EVENTFUL = 3  # passes of one loop, or calls from one statement
 
@@ -105,10 +108,11 @@ class Capture:
         self.follower = following.follower
         self.focus = {id(code): code for code in focus if source.is_drawable(code)}
         self.top = Run(None)
+        self.marked: list[weakref.ref[Any]] = []  # the tensors of the latest mark
         self.is_on = False
         self.has_driver = False  # The outermost function only sets the scene for the focus.
         self.is_wanted: Callable[[], bool] = lambda: True  # Calls that begin now are drawn.
-        self.on_enter: Callable[[list[Named]], None] = lambda arguments: None
+        self.on_enter: Callable[[list[Named], bool], None] = lambda arguments, is_by_tool: None
         self.on_result: Callable[[Any], None] = lambda result: None
         self._recorder, self._camera = recorder, Camera(self.follower)
         self._lines = Lines(self._hear)
@@ -190,7 +194,10 @@ class Capture:
         around = list(_outwards(call.parent))
         if not any(id(each.block.code) in self.focus for each in around):
             arguments = source.arguments_of(frame)
-            self.on_enter(arguments)
+            caller, files = frame.f_back, self._recorder.files
+            while caller and files[caller.f_code.co_filename] is LIBRARY:
+                caller = caller.f_back
+            self.on_enter(arguments, bool(caller and files[caller.f_code.co_filename] is TOOL))
             call.block.given = self.shots(arguments)
         for each in (call, *around):
             each.block.has_focus = True
@@ -216,7 +223,7 @@ class Capture:
         # A `with` or a `finally` runs between a `return` and the return itself.
         runs = (each for each in call.block.items[::-1][:8] if isinstance(each, Run))
         last = next((each for each in runs if isinstance(each.node, ast.Return)), None)
-        if call.run and (isinstance(node, ast.Return | ast.expr) or node is None):
+        if isinstance(node, ast.Return | ast.expr) or (last is None and value is not None):
             last = call.run
         else:
             self._finish(call, frame)
@@ -232,7 +239,7 @@ class Capture:
         loops, around = call.loops, source.loops_around(node)
         while loops and loops[-1].node not in around:
             loops.pop()
-        if loops and loops[-1].node is node:
+        if loops and _begins_pass(loops[-1], node):
             loops[-1].passes.begin()
         for header in around[len(loops) :]:
             _block_of(call).items.append(loop := Loop(header))
@@ -246,6 +253,8 @@ class Capture:
             return
         self._take_events(call)
         if _has_raised(frame, run.node):
+            if len(self._open) > _MOST_OPEN:  # Calls that raised never return.
+                self._open = {f: each for f, each in self._open.items() if each.depth <= call.depth}
             return
         if isinstance(run.node, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Expr):
             run.shots = self.shots(source.written_by(run.node, frame))
@@ -267,15 +276,15 @@ class Capture:
     def _observe(self, function: Any, args: Any, kwargs: Any, result: Any, site: CallSite) -> None:
         if self._observer:
             self._observer(function, args, kwargs, result, site)
+        made = args[0] if result is None else result
+        self._camera.note_call(getattr(function, "__name__", ""), args, made)
         frame: Any = sys._getframe(2)
         while frame.f_code is not site.code:
             frame = frame.f_back
         call = self._open.get(frame) or self._call_at(frame)
         if call is None or call.run is None:
             return
-        made = args[0] if result is None else result
         call.latest = made if isinstance(made, Tensor) else None
-        self._camera.note_call(getattr(function, "__name__", ""), made)
         if len(self.follower.flow.events) > self._seen:
             events = self._take_events(call)
             if len(call.run.midway) < _MOST_MIDWAY:
@@ -292,6 +301,7 @@ class Capture:
             self.start()
         if not self.is_wanted():
             return
+        self.marked = [weakref.ref(leaf.value) for leaf in found]
         with self._safely():
             call = self._call_at(sys._getframe())
             frame = next((each for each, other in self._open.items() if other is call), None)
@@ -302,7 +312,7 @@ class Capture:
             if len(spelled) != len(values):
                 spelled = [known.get(id(value), "batch") for value in values]
             flags = [leaf for leaf in found if leaf.path in (("mask",), ("ends",))]
-            named = [*map(Named, spelled, values)]
+            named = [_unflattened(*each, known) for each in zip(spelled, values, strict=True)]
             if type(values[0]) is list and all(leaf.row is None for leaf in found):
                 named[:1] = source.unpacked(run.node, Named(spelled[0], tuple(values[0])))
             named += [Named(known.get(id(v), str(path[0])), v) for v, path, *_ in flags]
@@ -337,10 +347,27 @@ class Capture:
         )
 
 
+def _unflattened(name: str, value: Any, known: dict[int, str]) -> Named:
+    """`mark(x.view(-1), groups=...)` gives each element of `x` an owner, so `x` is drawn."""
+    whole = value._base if isinstance(value, Tensor) and value.ndim == 1 else None
+    if whole is not None and id(whole) in known and whole.numel() == value.numel():
+        return Named(known[id(whole)], whole)
+    return Named(name, value)
+
+
 def _outwards(call: _Open | None) -> Iterator[_Open]:
     while call:
         yield call
         call = call.parent
+
+
+def _begins_pass(loop: Loop, node: ast.AST | None) -> bool:
+    """`while True` has no header to run, so its body's first statement tells."""
+    header: Any = loop.node
+    if node is not header.body[0] or not isinstance(getattr(header, "test", None), ast.Constant):
+        return node is header
+    runs = [each for each in loop.passes.blocks[-1].items if getattr(each, "node", None) is node]
+    return len(runs) > isinstance(node, ast.With)  # A `with` runs again as it ends.
 
 
 def _block_of(call: _Open) -> Block:

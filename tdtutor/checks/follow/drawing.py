@@ -5,6 +5,8 @@ from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from torch import Tensor
+
 from tdtutor.checks.follow.capture import Capture
 from tdtutor.checks.follow.picturing import picture_of
 from tdtutor.checks.follow.results import judge
@@ -16,7 +18,7 @@ from tdtutor.errors import UserError
 from tdtutor.records import Elements, Finding
 from tdtutor.render.elements import Beside
 from tdtutor.trace.elements.events import Kind
-from tdtutor.trace.elements.marking import leaves
+from tdtutor.trace.elements.marking import is_dense, leaves
 from tdtutor.trace.elements.pieces import Description
 from tdtutor.trace.recorder import Recorder
 
@@ -67,16 +69,31 @@ class Drawer:
     ) -> Elements | None:
         return picture_of(self._capture, flags_leaks, but_not)
 
-    def _mark_arguments(self, arguments: list[Named]) -> None:
-        follower = self._following.follower
-        if self._said is None:
-            return
+    def _mark_arguments(self, arguments: list[Named], is_called_by_tool: bool) -> None:
+        follower, values = self._following.follower, tuple(each.value for each in arguments)
         with suppress(UserError):  # They have no rows.
-            values = tuple(each.value for each in arguments)
-            is_marked = any(follower.labels_of(leaf.value) for leaf in leaves(values))
-            if not is_marked and (found := batch_leaves(values, self._said)):
+            given = [leaf.value for leaf in leaves(values) if is_dense(leaf.value)]
+            if any(map(follower.labels_of, given)):
+                return
+            if is_called_by_tool and self._label_copies(given):
+                return
+            if self._said is not None and (found := batch_leaves(values, self._said)):
                 follower.mark(found, self._said)
                 self.has_marked_arguments = True
+
+    def _label_copies(self, given: list[Tensor]) -> bool:
+        """`check_batch` hands the subject copies of the marked batch, made out of sight."""
+        follower = self._following.follower
+        marked = [tensor for each in self._capture.marked if is_dense(tensor := each())]
+        for tensor in given:
+            same = next((each for each in marked if _is_same(each, tensor)), None)
+            if found := follower.labels_of(same):
+                follower.shadows.write(tensor, found[0], found[1].number)
+        return any(map(follower.labels_of, given))
+
+
+def _is_same(one: Any, other: Tensor) -> bool:
+    return (one.dtype, one.device) == (other.dtype, other.device) and one.equal(other)
 
 
 def bug_beside_repair(

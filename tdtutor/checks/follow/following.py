@@ -14,7 +14,7 @@ from tdtutor.checks.follow.statements import Named, codes_of, names_for
 from tdtutor.course.teaching import with_lesson
 from tdtutor.errors import UserError
 from tdtutor.records import Elements
-from tdtutor.render.elements import Beside, elements_html, elements_text
+from tdtutor.render.elements import Beside, elements_html
 from tdtutor.render.facts import Facts
 from tdtutor.render.findings import FindingList, Findings
 from tdtutor.render.plain import count
@@ -46,17 +46,20 @@ class Followed(View):
         return Findings(self.findings, nothing=nothing, notes=self.notes)
 
     @cached_property
-    def picture(self) -> Elements:
-        return picture_of(self._capture) or Elements((), ())
+    def picture(self) -> Beside:
+        """The lines and their grids, to display without the findings."""
+        picture = picture_of(self._capture)
+        return Beside((("", picture),) if picture else ())
 
     def facts(self) -> Facts:
         return {**self._display().facts(), "picture": self.picture}
 
     def __repr__(self) -> str:
-        return f"{elements_text(self.picture)}\n\n{self._display()!r}".lstrip("\n")
+        return f"{self.picture!r}\n\n{self._display()!r}".lstrip("\n")
 
     def html(self) -> str:
-        return elements_html(self.picture) + self._display().html()
+        picture = self.picture.html() if self.picture.pictures else elements_html(Elements((), ()))
+        return picture + self._display().html()
 
 
 def _pieces_text(pieces: Pieces) -> str:

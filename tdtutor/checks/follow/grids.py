@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tdtutor.checks.follow.snapshots import Shot, Snapshot
+from tdtutor.checks.follow.snapshots import Shot, Snapshot, time_dim_of
 from tdtutor.records import GAP, Cell, Grid
 from tdtutor.render.markup import clip
 from tdtutor.render.plain import count, shape_text
@@ -20,6 +20,7 @@ from tdtutor.trace.elements.flow import Batch
 from tdtutor.trace.elements.follower import Leak
 from tdtutor.trace.elements.labels import Labels
 
+_FEWEST = 4  # positions that are shown, with those at fault
 _TALLEST = 4  # A longer column is drawn as a row.
 
 
@@ -54,11 +55,12 @@ class Cutter:
         shape, ndim = shape_text(part.shape), len(part.dims)
         if 0 in part.shape:
             return [Grid(name, shape, (), "empty")]
-        if part.is_uninitialised and part.labels is None:
+        if part.written is not None and not part.written.any() and part.labels is None:
             return [Grid(name, shape, (), "not filled yet")]
         if ndim == 2 and part.shape[part.dims[1]] == 1 and part.shape[part.dims[0]] > _TALLEST:
-            values, labels = (e if e is None else e[..., 0] for e in (part.values, part.labels))
-            lying = replace(part, dims=part.dims[:1], values=values, labels=labels)
+            arrays = part.values, part.labels, part.written
+            values, labels, written = (each if each is None else each[..., 0] for each in arrays)
+            lying = replace(part, dims=part.dims[:1], values=values, labels=labels, written=written)
             grid = self._tensor(name, lying)[0]
             return [grid._replace(note=", ".join(filter(None, ["on its side", grid.note])))]
         limits = self._room[3 - ndim :] if ndim < 3 else (self._room.blocks, *[self._room.rows] * 2)
@@ -138,21 +140,39 @@ class Cutter:
             return list(range(size))
         scores = np.zeros(size)
         others = tuple(at for at in range(len(part.dims)) if at != axis)
-        if part.values is not None and part.values.dtype.kind == "f" and not part.is_uninitialised:
+        if part.values is not None and part.values.dtype.kind == "f" and part.written is None:
             scores[np.flatnonzero(np.isnan(part.values).any(others))[:1]] += 16
-        if part.labels is not None and part.batch and part.labels.shape[axis + 1] > 1:
-            highest, lowest = _extremes(part.labels, part.batch)
-            wanted = self._wanted.get(part.batch, [])
+        # A tensor with no labels is cut as the batch at fault is, so that the two line up.
+        batch = part.batch or next(iter(self._wanted), None)
+        if batch is None:
+            return _best(scores, most)
+        if part.dims[axis] == time_dim_of(part.shape, batch):
+            start = int(np.clip(self._first_edge(batch) - most // 2, 0, size - most))
+            scores[start : start + most] += 1
+            return _best(scores, most)
+        wanted = self._wanted.get(batch, [])
+        if size == batch.pieces.rows:
+            scores += 4 * np.isin(batch.pieces.finest, wanted).any(1)
+        if part.labels is not None and part.labels.shape[axis + 1] > 1:
+            highest, lowest = _extremes(part.labels, batch)
             is_wanted = np.isin(highest, wanted) | np.isin(lowest, wanted)
             scores += 4 * is_wanted.any(others) + 4 * np.isin(lowest, wanted).all(others)
             kinds = np.stack([highest, part.labels[ch.PADDING] > 0])
-            changes = np.diff(kinds, axis=axis + 1).any(0)
-            if wanted:
-                changes &= np.delete(is_wanted, 0, axis) | np.delete(is_wanted, -1, axis)
-            edges = changes.any(others)
-            if not edges.all() and (wanted or edges.mean() < 0.5):
+            edges = np.diff(kinds, axis=axis + 1).any(0).any(others)
+            if edges.mean() < 0.5:
                 scores += np.convolve(edges, [1, 2, 2, 1])[1:-1].clip(max=2)
-        return _best(scores, most)
+        at_fault = int((scores >= 4).sum())
+        return _best(scores, min(most, max(at_fault, _FEWEST)) if at_fault else most)
+
+    def _first_edge(self, batch: Batch) -> int:
+        """The step at which a piece at fault ends. Every line shows the same steps around it."""
+        pieces = batch.pieces
+        owners = np.where(pieces.real, pieces.finest, -1)
+        is_wanted = np.isin(owners, self._wanted.get(batch, owners))
+        edges = (np.diff(owners) != 0) & (is_wanted[:, 1:] | is_wanted[:, :-1])
+        between = edges & is_wanted[:, 1:] & is_wanted[:, :-1]
+        steps = np.flatnonzero((between if between.any() else edges).any(0))
+        return int(steps[0]) + 1 if len(steps) else 0
 
     def _cell(self, part: Snapshot, at: tuple[int, ...]) -> Cell:
         text = "" if part.values is None else value_text(part.values[at].item())
@@ -162,7 +182,7 @@ class Cutter:
             spot = (i if n > 1 else 0 for i, n in zip(at, part.labels.shape[1:], strict=True))
             labels = part.labels[(slice(None), *spot)]
         if labels is None or part.batch is None or not labels.any():
-            return Cell("" if part.is_uninitialised else text)
+            return Cell(text if part.written is None or part.written[at] else "")
         highest, lowest = map(int, _extremes(labels, part.batch))
         exact = np.flatnonzero(labels[ch.CHANNELS :]).tolist() if part.batch.is_exact else []
         owners = sorted({*exact, highest, lowest} - {-1})

@@ -90,7 +90,7 @@ class _Chooser:
         if block.code:
             filename = block.code.co_filename
             name = block.code.co_name.strip("<>")
-            fresh = self._fresh(block.given)
+            fresh = self._fresh([e for e in block.given if e.batches or not self._drawn])
             steps += self._shown("", fresh, title=f"`{name}` is given" * bool(self._drawn))
         for item in block.items:
             if isinstance(item, Loop):
@@ -105,7 +105,12 @@ class _Chooser:
     def _loop(self, loop: Loop, filename: str, is_driver: bool) -> list[Step]:
         blocks, total = loop.passes.blocks, loop.passes.total
         last = blocks[-1].items
-        if len(last) == 1 and isinstance(last[0], Run) and not last[0].error:
+        if (
+            len(last) == 1
+            and isinstance(last[0], Run)
+            and not last[0].error
+            and last[0].node is loop.node
+        ):
             blocks, total = blocks[:-1], total - 1  # The header ran once more, to find the end.
         header, steps = clip(text_of(loop.node, filename), 80), []
         chosen = self._among(blocks)
@@ -167,19 +172,26 @@ class _Chooser:
         codes = {id(block.code): block.code for block in calls.blocks}
         alike = ([each for each in calls.blocks if each.code is code] for code in codes.values())
         chosen = [each for blocks in alike for each in self._among(blocks)]
-        for block in sorted(chosen, key=lambda each: each.number):
+        chosen.sort(key=lambda each: each.number)
+        focused = [each for each in chosen if each.has_focus]
+        # A driver tries the batch and then its pieces. A check ends with the call that failed.
+        usual = focused[:1] if self._capture.has_driver else focused[-1:]
+        usual = [each for each in focused if self._matters(each)][:1] or usual
+        if is_driver:
+            chosen = [each for each in chosen if each in usual or not each.has_focus]
+        for block in chosen:
             matters = self._matters(block)
             is_marking = any(run.marked for item in block.items for run in _runs_in(item))
             if is_driver and not (block.has_focus or matters or is_marking):
                 continue
             inner = self._block(block, "", is_driver and not block.has_focus)
             is_repeated = sum(each.code is block.code for each in chosen) > 1
-            if (is_driver or block.has_focus) and not is_repeated:
+            if (is_driver or block.has_focus or is_marking) and not is_repeated:
                 steps += inner
             elif inner and block.code:
                 title = f"inside `{block.code.co_name.strip('<>')}`"
                 title += f", call {block.number:,} of {calls.total:,}" * is_repeated
-                is_open = matters or (block.has_focus and block is chosen[-1])
+                is_open = matters or block in usual
                 steps.append(Step("", title=title, inner=tuple(inner), is_open=is_open))
         return steps
 

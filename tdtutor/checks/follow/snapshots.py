@@ -20,10 +20,14 @@ from tdtutor.trace.elements.flow import Batch
 from tdtutor.trace.elements.follower import Follower
 from tdtutor.trace.elements.labels import Labels
 from tdtutor.trace.elements.marking import Leaf, is_dense, leaves
-from tdtutor.trace.operations import UNINITIALISED
+from tdtutor.trace.operations import UNINITIALISED, names
 
 MOST_FEATURES = 8  # A longer dim that holds nothing but one piece's data folds to one cell.
 MOST_KEYS = 12
+_NO_FILL = names("""
+    requires_grad_ share_memory_ detach_ squeeze_ unsqueeze_ index_put_ index_copy_ index_fill_
+    scatter_ masked_fill_ masked_scatter_
+""")
 _MOST_LEAVES = 1024
 _MOST_VALUES = 1 << 20
 
@@ -39,7 +43,7 @@ class Snapshot:
     values: NDArray[Any] | None
     labels: Labels | None = None
     batch: Batch | None = None
-    is_uninitialised: bool = False  # Its elements with no label hold whatever the memory did.
+    written: NDArray[Any] | None = None  # Of an `empty` tensor. The rest is whatever memory held.
 
     @property
     def folded(self) -> int:
@@ -65,13 +69,30 @@ class Camera:
 
     def __init__(self, follower: Follower) -> None:
         self._follower = follower
-        self._uninitialised: dict[int, Any] = {}  # a weak reference to each such storage
+        self._written: dict[int, tuple[Any, Tensor]] = {}  # by storage, with a weak reference
         self._nested: dict[int, tuple[Any, int, Shot]] = {}
 
-    def note_call(self, name: str, made: Any) -> None:
+    def note_call(self, name: str, args: tuple[Any, ...], made: Any) -> None:
+        """Keep track of which elements of an `empty` tensor have been filled."""
         if name in UNINITIALISED and is_dense(made):
-            address = torch._C._storage_address(made)
-            self._uninitialised[address] = weakref.ref(made.untyped_storage())
+            storage = made.untyped_storage()
+            size = storage.nbytes() // made.element_size()
+            flags = torch.from_numpy(np.zeros(size, bool))  # Untouched pages take no memory.
+            self._written[torch._C._storage_address(made)] = weakref.ref(storage), flags
+        elif self._written and name.endswith("_") and name not in _NO_FILL:
+            for tensor in args[0] if type(args[0]) in (list, tuple) else args[:1]:
+                if (written := self._written_of(tensor)) is None:
+                    continue
+                if name == "__setitem__":
+                    written[args[1]] = True
+                elif not name.endswith("__"):
+                    written.fill_(True)
+
+    def _written_of(self, tensor: Any) -> Tensor | None:
+        known = is_dense(tensor) and self._written.get(torch._C._storage_address(tensor))
+        if not known or known[0]() is None:
+            return None
+        return known[1].as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
     def note_nested(self, rows: list[Tensor], nested: Tensor) -> None:
         """A nested tensor holds no labels. Until it is written to, it is drawn as its rows were."""
@@ -127,7 +148,7 @@ class Camera:
         labels, batch = self._follower.labels_of(value) or (None, None)
         if labels is not None:
             labels = ch.lift(labels, len(shape))
-        dims = _drawn_dims(shape, labels, most_dims)
+        dims = _drawn_dims(shape, labels, most_dims, time_dim_of(shape, batch))
         index = tuple(slice(None) if dim in dims else 0 for dim in range(len(shape)))
         if 0 in shape:
             return Snapshot(shape, (), None)
@@ -140,18 +161,31 @@ class Camera:
         part = value.detach()[index].cpu()
         if part.is_floating_point():
             part = part.double()
-        storage = self._uninitialised.get(torch._C._storage_address(value))
-        is_uninitialised = storage is not None and storage() is not None
+        flags = self._written_of(value)
+        written = None if flags is None else flags[index].numpy().copy()
         values = part.resolve_conj().resolve_neg().numpy().copy()
-        return Snapshot(shape, dims, values, labels, batch, is_uninitialised)
+        return Snapshot(shape, dims, values, labels, batch, written)
 
 
-def _drawn_dims(shape: tuple[int, ...], labels: Labels | None, most: int) -> tuple[int, ...]:
+def time_dim_of(shape: tuple[int, ...], batch: Batch | None) -> int | None:
+    """If the tensor is laid out as the batch is."""
+    if batch is None or (dim := batch.pieces.time_dim) is None:
+        return None
+    pieces = batch.pieces
+    is_alike = len(shape) > max(dim, pieces.row_dim) and shape[pieces.row_dim] == pieces.rows
+    return dim if is_alike and shape[dim] == pieces.steps else None
+
+
+def _drawn_dims(
+    shape: tuple[int, ...], labels: Labels | None, most: int, time_dim: int | None
+) -> tuple[int, ...]:
     """Those that pieces lie along, and then short ones, while the grid stays flat."""
     if len(shape) < 2:
         return tuple(range(len(shape)))
     every = range(len(shape))
-    varying = [dim for dim in every if labels is not None and ch.varies(labels, dim)][:most]
+    varying = [
+        dim for dim in every if labels is not None and (dim == time_dim or ch.varies(labels, dim))
+    ][:most]
     if not varying and most > 1:
         varying = [0]
     longest = MOST_FEATURES if varying else max(shape)

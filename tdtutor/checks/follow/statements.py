@@ -8,7 +8,7 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from tdtutor.adapters.objects import state_of
-from tdtutor.adapters.syntax import ancestry_of, called_name, receiver_of, source_of_file
+from tdtutor.adapters.syntax import ancestry_of, called_name, parent_of, receiver_of, source_of_file
 from tdtutor.checks.follow.snapshots import Path
 from tdtutor.trace.calls import TorchCall
 from tdtutor.trace.frames import is_user_code
@@ -55,7 +55,11 @@ def statement_in(code: CodeType, line: int) -> ast.AST | None:
 
 @functools.lru_cache(maxsize=4096)
 def _statement(source: Any, line: int, lambda_names: tuple[str, ...] | None) -> ast.AST | None:
-    found = max(source.statements_at_line(line), key=lambda s: len(ancestry_of(s)), default=None)
+    at_line = source.statements_at_line(line)
+    found = max(at_line, key=lambda each: (len(ancestry_of(each)), each.col_offset), default=None)
+    header: Any = parent_of(found)
+    if getattr(header, "lineno", 0) == line and not isinstance(header, _SCOPES):
+        found = header  # The line of `if done: x = 0` does not say whether its body ran.
     if found is None or lambda_names is None:
         return found
     bodies = [
