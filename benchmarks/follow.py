@@ -68,6 +68,8 @@ def main() -> int:
         met.append(meets(f"{name}: time for each row at ten times", tenfold / followed / 10, 1.5))
         growth = peak(large) / peak(small) / 10
         met.append(meets(f"{name}: memory for each row at ten times", growth, 1.5))
+        size = len(large().html().encode())
+        met.append(meets(f"{name}: the picture at ten times, over 100 kB", size / 100_000, 1))
     plain, followed = best_times(partial(train, 2000, False), partial(train, 2000, True))
     met.append(meets("2,000 steps: follow=True against watch", followed / plain, 1.2))
     growth = peak(partial(train, 4000, True)) / peak(partial(train, 2000, True))

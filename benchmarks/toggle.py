@@ -1,6 +1,6 @@
 """From a click to the painted result: `compare` beside a bare ToggleButtons that swaps one line.
 
-Both are in one notebook, in real JupyterLab. It needs Chromium.
+All are in one notebook, in real JupyterLab. It needs Chromium.
 """
 
 import statistics
@@ -13,6 +13,7 @@ import nbformat
 from timing import meets
 
 LIMIT = 1.2
+LIMIT_WITH_PICTURE = 1.5
 CLICKS = 100
 
 BARE = """
@@ -39,6 +40,24 @@ def driver(loss, rows, scale):
 
 compare(driver, {"buggy": buggy, "fixed": fixed}, rows=[4, 1], scale=[1, 0])
 """
+DRAWN = """
+from tdtutor import mark
+
+def unmasked(x, mask):
+    kept = x.tanh()
+    return kept.sum(1) / mask.sum(1)
+
+def masked(x, mask):
+    kept = x.tanh() * mask
+    return kept.sum(1) / mask.sum(1)
+
+def pooling(pool):
+    mask = torch.arange(6) < torch.tensor([[6], [3], [1], [4]])
+    x = mark(torch.where(mask, torch.rand(4, 6), 9), mask=mask)
+    assert pool(x, mask).max() < 1, "padding counts"
+
+compare(pooling, {"buggy": unmasked, "fixed": masked})
+"""
 # Milliseconds from a click on the variant that is not chosen to the frame after the text changes.
 CLICK = """cell => new Promise(resolve => {
     const screen = [...cell.querySelectorAll('.widget-html-content')].at(-1);
@@ -62,24 +81,31 @@ def main() -> int:
         support.serve(Path(folder)) as (address, token),
     ):
         notebook = nbformat.v4.new_notebook()
-        notebook.cells = [nbformat.v4.new_code_cell(source) for source in (COMPARE, BARE)]
+        notebook.cells = [nbformat.v4.new_code_cell(source) for source in (COMPARE, BARE, DRAWN)]
         notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
         nbformat.write(notebook, Path(folder, "workspace", name))
-        page = browser.new_page(viewport={"width": 1280, "height": 1400})
+        page = browser.new_page(viewport={"width": 1280, "height": 2600})
         lab = support.Lab(page)
         page.goto(f"{address}/lab/tree/{name}?token={token}")
         lab.wait_for(name)
         lab.command("notebook:run-all-cells")
-        cells = [lab.cell("bare result"), lab.cell("compare(")]
+        cells = [lab.cell("bare result"), lab.cell("compare("), lab.cell("pooling")]
         for cell in cells:
             cell.locator(".widget-html-content").last.wait_for()
-        times: list[list[float]] = [[], []]
+        times: list[list[float]] = [[], [], []]
         for click in range(CLICKS):
             for cell, taken in zip(cells, times, strict=True):
                 page.wait_for_timeout(150 + click % 17)  # at every phase of the frame clock
                 taken.append(cell.evaluate(CLICK))
-    bare, toggle = map(statistics.median, times)
-    return int(not meets(f"a toggle, {toggle:.0f} ms over {bare:.0f} ms", toggle / bare, LIMIT))
+    bare, toggle, drawn = map(statistics.median, times)
+    met = [
+        meets(f"{name}, {taken:.0f} ms over {bare:.0f} ms", taken / bare, limit)
+        for name, taken, limit in (
+            ("a toggle", toggle, LIMIT),
+            ("a toggle with its picture", drawn, LIMIT_WITH_PICTURE),
+        )
+    ]
+    return int(not all(met))
 
 
 if __name__ == "__main__":

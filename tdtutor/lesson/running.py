@@ -48,7 +48,10 @@ def run(
         except (Exception, SystemExit) as error:
             outcome = failed(error)
     if drawer and counts_leaks and outcome.status != "error" and (leaks := drawer.findings):
-        outcome = replace(outcome, status="wrong", finding=outcome.finding or leaks[0])
+        if outcome.status == "ok":
+            text = "\n".join(filter(None, [leaks[0].cause.partition("\n")[0], outcome.text]))
+            outcome = replace(outcome, status="wrong", text=text)
+        outcome = replace(outcome, finding=outcome.finding or leaks[0])
     if drawer and "tdtutor-elements" not in outcome.display:
         outcome = replace(outcome, elements=drawer.picture(outcome.status != "ok"))
     if outcome.status == "wrong" and not (outcome.finding or outcome.display):

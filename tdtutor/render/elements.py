@@ -264,8 +264,9 @@ def _cell_html(cell: Cell, key: _Key, is_plain: bool) -> str:
         stops = (f"{fill} 0 {100 * at // len(shown)}%" for at, fill in enumerate(fills, 1))
         hatch = f"{_HATCH}," * cell.is_padding
         styles.append(f"background-image:{hatch}linear-gradient(120deg,{','.join(stops)})")
-    is_bold = cell.text.startswith(("NaN", "T"))
-    text = f"<b>{cell.text}</b>" if is_bold else markup.text(cell.text)
+    text = f"<b>{cell.text}</b>" if cell.text.startswith("T") else markup.text(cell.text)
+    if cell.text.startswith("NaN"):
+        text = f'<b style="background-color:rgb(200,30,40);color:white;padding:0 1px">{text}</b>'
     role = f' class="{" ".join(roles)}"' if roles else ""
     style = f' style="{";".join(styles)}"' if styles else ""
     return f"<td{role}{style}>{tags and f'<sup>{tags}</sup>'}{text}</td>"

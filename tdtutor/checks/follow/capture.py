@@ -19,7 +19,7 @@ from tdtutor.checks.follow.statements import Named
 from tdtutor.trace import modes
 from tdtutor.trace.callers import LIBRARY, TOOL
 from tdtutor.trace.elements.carrying import quietly
-from tdtutor.trace.elements.events import Event
+from tdtutor.trace.elements.events import Event, Kind
 from tdtutor.trace.elements.marking import Leaf
 from tdtutor.trace.failures import failed_call
 from tdtutor.trace.frames import chain_of, traceback_entries
@@ -31,7 +31,7 @@ from tdtutor.trace.recorder import Recorder
 _DEEPEST = 12
 _MOST_OPEN = 32
 _MOST_MIDWAY = 6  # results of one statement's calls in which something met
-_MOST_EVENTFUL = 3  # passes of one loop, or calls from one statement
+_MOST_EVENTFUL = 2  # passes of one loop, or calls from one statement, for each kind of event
 
 
 @dataclass(eq=False)
@@ -42,7 +42,7 @@ class Block:
     code: CodeType | None = None
     items: list["Run | Loop"] = field(default_factory=list)
     given: list[Shot] = field(default_factory=list)  # a call's arguments
-    is_eventful: bool = False
+    kinds: set[Kind] = field(default_factory=set)  # of the events in it
     has_focus: bool = False  # It is, or it calls, the code that the picture is about.
 
 
@@ -58,7 +58,8 @@ class Repeats:
         if len(blocks) > 2:
             old = blocks[-2]
             alike = [each for each in blocks[:-2] if each.code is old.code]
-            is_kept = old.is_eventful and sum(b.is_eventful for b in alike) < _MOST_EVENTFUL
+            seen = (sum(kind in each.kinds for each in alike) for kind in old.kinds)
+            is_kept = any(times < _MOST_EVENTFUL for times in seen)
             if alike and not is_kept:
                 del blocks[-2]
         self.total += 1
@@ -267,10 +268,10 @@ class Capture:
         self._seen += len(events)
         if events and call.run:
             call.run.events += events
-            if not all(event.kind.name in ("STATISTIC", "SUM") for event in events):
-                for each in _outwards(call):
-                    for block in (each.block, *(loop.passes.blocks[-1] for loop in each.loops)):
-                        block.is_eventful = True
+            kinds = {event.kind for event in events}
+            for each in _outwards(call):
+                for block in (each.block, *(loop.passes.blocks[-1] for loop in each.loops)):
+                    block.kinds |= kinds
         return events
 
     def _observe(self, function: Any, args: Any, kwargs: Any, result: Any, site: CallSite) -> None:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tdtutor.checks.follow.snapshots import Shot, Snapshot, time_dim_of
 from tdtutor.records import GAP, Cell, Grid
 from tdtutor.render.markup import clip
-from tdtutor.render.plain import count, shape_text
+from tdtutor.render.plain import count, noun_for, shape_text
 from tdtutor.trace.elements import labels as ch
 from tdtutor.trace.elements.events import STRONG, Event, Events
 from tdtutor.trace.elements.flow import Batch
@@ -71,7 +71,10 @@ class Cutter:
             if len(kept) < part.shape[dim]
         ]
         if part.folded > 1:
-            notes.append(f"a cell is {part.folded:,} values")
+            folded = [d for d, size in enumerate(part.shape) if size > 1 and d not in part.dims]
+            along = f"{noun_for(len(folded), 'dim')} {', '.join(map(str, folded))}"
+            is_last = folded[0] > max(part.dims, default=-1)
+            notes.append(f"a cell is {part.folded:,} values" + f" along {along}" * (not is_last))
         spans = [_with_gaps(k, part.shape[dim]) for k, dim in zip(picks, part.dims, strict=True)]
 
         def row(*before: int) -> tuple[Cell, ...]:

@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Container, Iterable, Iterator
 
+from tdtutor.adapters.syntax import called_name
 from tdtutor.checks.follow.capture import Block, Capture, Loop, Repeats, Run
 from tdtutor.checks.follow.grids import Cutter, Room
 from tdtutor.checks.follow.snapshots import Shot
@@ -25,6 +26,7 @@ _SIZES = (
     (Room(1, 2, 2), 0),
 )
 _MOST_FLAGS = 4
+_BLANKS = ("zeros", "zeros_like", "new_zeros", "empty", "empty_like", "new_empty")
 
 
 def picture_of(
@@ -100,7 +102,7 @@ class _Chooser:
                 if item.marked and made:  # It shows, in colour, what was made for it.
                     steps = [step for step in steps if not _is_shown_by(step, made[-1])]
                 steps += made
-        return _with_omissions_joined(steps)
+        return _with_omissions_joined(_without_repeats(steps))
 
     def _loop(self, loop: Loop, filename: str, is_driver: bool) -> list[Step]:
         blocks, total = loop.passes.blocks, loop.passes.total
@@ -120,8 +122,14 @@ class _Chooser:
                     block is chosen[-1] and not any(map(self._matters, chosen))
                 )
                 title = f"pass {block.number:,} of {total:,}"
-                steps.append(Step(header, title=title, inner=tuple(inner), is_open=is_open))
-        return steps
+                steps.append(Step(header, (), "", title, tuple(inner), is_open))
+        if not self._capture.has_driver or not steps:
+            return steps
+        # In a toggle a loop takes one line, so that the result stays in view and in place.
+        passes = tuple(step._replace(text="") for step in steps)
+        flagged = _first_flagged(passes) or Step("")
+        title = f"{total:,} pass{'es' * (total != 1)}"
+        return [Step(header, (), flagged.flag, title, passes, flagged.is_error, flagged.is_error)]
 
     def _among(self, blocks: list[Block]) -> list[Block]:
         """The first, the first that shows the fault, and the last."""
@@ -132,7 +140,7 @@ class _Chooser:
         text = clip(text_of(run.node, filename), 160) if run.node else ""
         flag = self._flag_of(run.events)
         calls_focus = any(block.has_focus for block in run.calls.blocks)
-        steps = self._marks(run, "" if isinstance(run.node, ast.Expr) else text)
+        steps = self._marks(run, "" if "mark(" in text else text)
         steps += self._calls(run.calls, is_driver)
         if run.error:
             grids = self._grids(run.shots)
@@ -142,7 +150,7 @@ class _Chooser:
         for events, site, operation, shots in run.midway:
             if early := self._flag_of(events):
                 grids = self._grids(shots)
-                if [e.shape for e in grids] != [e.shape for e in self._grids(run.shots)]:
+                if [e.shape for e in grids[:1]] != [e.shape for e in self._grids(run.shots)[:1]]:
                     part = site.syntax if isinstance(site.syntax, ast.expr) else None
                     is_direct = events[0].node is None or events[0].node.is_direct
                     title = "part of the next line" if is_direct else f"its `{operation}`"
@@ -150,6 +158,14 @@ class _Chooser:
                     steps.append(Step(part_text, tuple(grids), early, title))
                     flag = ""
                 break
+        is_blank = called_name(getattr(run.node, "value", None)) in _BLANKS
+        if (
+            is_blank
+            and isinstance(run.node, ast.Assign)
+            and self._capture.has_driver
+            and self._used
+        ):
+            return steps
         shots = self._fresh(run.shots) if run.marked else run.shots
         # Of a TensorDict that passes from line to line, only what is new.
         if len(shots) > 2 and 0 < len(fresh := self._fresh(shots)) < len(shots):
@@ -159,7 +175,7 @@ class _Chooser:
     def _marks(self, run: Run, text: str) -> list[Step]:
         """A batch that a loader made and nothing used is left out."""
         used = [m for m in run.marked if any(shot.batches & self._used for shot in m)]
-        is_drawn_on = isinstance(run.node, ast.Expr) or not self._used
+        is_drawn_on = not text or not self._used
         marks = run.marked if is_drawn_on else used
         steps = (self._shown(text * (not at), shots) for at, shots in enumerate(marks))
         return [step for each in steps for step in each]
@@ -228,6 +244,24 @@ def _with_omissions_joined(steps: list[Step]) -> list[Step]:
     left = sum(step is _LEFT_OUT for step in steps)
     kept = [step for step in steps if step is not _LEFT_OUT]
     return kept + [Step("", title=f"{count(left, 'line')} left out")] * bool(left)
+
+
+def _first_flagged(steps: Iterable[Step]) -> Step | None:
+    found = (step if step.flag else _first_flagged(step.inner) for step in steps)
+    return next(filter(None, found), None)
+
+
+def _without_repeats(steps: list[Step]) -> list[Step]:
+    """`return x` just after `x = ...` needs no second grid."""
+    kept, before = [], None
+    for step in steps:
+        drawn = [(grid.shape, grid.rows) for grid in step.grids]
+        is_repeat = drawn and drawn == before and step.text.startswith("return")
+        kept.append(
+            step._replace(grids=(), title="as above") if is_repeat and not step.flag else step
+        )
+        before = drawn
+    return kept
 
 
 def _without_repeated_operands(steps: list[Step]) -> list[Step]:

@@ -81,7 +81,7 @@ def test_padding_is_told_from_what_it_reaches():
     x, mask = padded()
     bug, fix = (words(follow(f, x, mask, mask=mask).picture) for f in (unmasked, masked))
     assert "B:2 B~:9 B~:9" in bug and bug.endswith("padding gets in here [2] A:2 B+~:20")
-    assert "B:2 0 0" in fix and fix.endswith("mask.sum(1) [2] A:2 B:2")
+    assert "B:2 B:0 B:0" in fix and fix.endswith("mask.sum(1) [2] A:2 B:2")
 
 
 def test_a_later_write_changes_no_earlier_line():
@@ -108,7 +108,7 @@ def test_a_constant_written_into_empty_memory_is_shown():
         out[2] = 0
         return out
 
-    assert words(follow(store, torch.ones(2)).picture).endswith("[4] A:1 B:1 0 .")
+    assert words(follow(store, torch.ones(2)).picture).endswith("0 . return out (as above)")
 
 
 def test_a_loop_with_no_header_is_folded_too():
