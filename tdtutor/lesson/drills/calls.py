@@ -1,9 +1,11 @@
 """Look inside a run of a drill's program: what a function is given, and what its lines make."""
 
+import ast
 import copy
 import inspect
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import reduce
@@ -12,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from tdtutor.errors import UserError
 from tdtutor.lesson.drills import behaviour
@@ -30,9 +33,10 @@ def function_in(program: Namespace, name: str) -> Any:
 
 
 def inputs_of(function: Any) -> dict[str, Any]:
-    """The arguments of its last full batch in `main(0)`, or of the call in which that fails.
+    """The arguments of a full batch in `main(0)`, or the last before that fails.
 
-    The last, since a model's first outputs may all be alike.
+    The batch is from a third of the way in: a model's first outputs may be all alike, and so may
+    its last.
     """
     function = inspect.unwrap(getattr(function, "__func__", function))
     if not inspect.isfunction(function) or not callable(main := globals_of(function).get("main")):
@@ -52,7 +56,7 @@ def inputs_of(function: Any) -> dict[str, Any]:
         raise UserError(
             f"`main({SHOWN_SEED})` {ending} `{function.__name__}`. Try another function."
         )
-    return calls[-1] if error else max(reversed(calls), key=_elements)
+    return calls[-1] if error else max(calls[len(calls) // 3 :], key=_elements)
 
 
 def _elements(inputs: dict[str, Any]) -> int:
@@ -76,7 +80,7 @@ def _tracing(code: CodeType, on_call: Any) -> Iterator[None]:
 class Parting:
     """The first value that the faulty line makes, and the fixed line does not."""
 
-    name: str  # a variable's, or "" for what the function returns
+    name: str  # such as `row["gas"]`; what the function returns is `result`
     number: int  # of the pass through the line, from 1
     faulty: Any
     fixed: Any
@@ -86,8 +90,9 @@ def first_parting(drill: Drill) -> Parting | None:
     bug = drill.bug
     if not bug.planted or not bug.sound:
         return None
-    faulty = _made(drill.planted, bug.function, bug.line)
-    fixed = _made(drill.source, bug.function, bug.line)
+    written = _written(_statement(drill.source, bug.line))
+    faulty = _made(drill.planted, bug.function, bug.line, written)
+    fixed = _made(drill.source, bug.function, bug.line, written)
     for number, (one, other) in enumerate(zip(faulty, fixed, strict=False), 1):
         for name in filter(other.__contains__, one):
             if not _is_same(one[name], other[name]):
@@ -95,21 +100,50 @@ def first_parting(drill: Drill) -> Parting | None:
     return None
 
 
-def _made(source: str, name: str, line: int) -> list[dict[str, Any]]:
-    """For each pass through the line, the numbers in scope just after it."""
-    program = behaviour.load(source)
+def gradient_norms(source: str) -> list[float]:
+    norms = []
+
+    def note(optimizer: torch.optim.Optimizer, *_: object) -> None:
+        grads = [each.grad for group in optimizer.param_groups for each in group["params"]]
+        norms.append(sum(float(each.norm()) ** 2 for each in grads if each is not None) ** 0.5)
+
+    with register_optimizer_step_pre_hook(note):
+        behaviour.run(behaviour.load(source)["main"], SHOWN_SEED)
+    return norms
+
+
+def _statement(source: str, line: int) -> ast.stmt:
+    nodes = (each for each in ast.walk(ast.parse(source)) if isinstance(each, ast.stmt))
+    return [each for each in nodes if each.lineno <= line <= (each.end_lineno or 0)][-1]
+
+
+def _written(statement: ast.stmt) -> list[str]:
+    """The variables that it assigns, or calls a method of."""
+    match statement:
+        case ast.Return():
+            return ["result"]
+        case ast.Assign([target, *_]) | ast.AugAssign(target) | ast.Expr(ast.Call(target)):
+            parts = target.elts if isinstance(target, ast.Tuple) else [target]
+            return [re.split(r"\W", ast.unparse(each))[0] for each in parts]
+    return []
+
+
+def _made(source: str, name: str, line: int, written: list[str]) -> list[dict[str, Any]]:
+    """For each pass through the line, the numbers in those variables just after it."""
+    program, statement = behaviour.load(source), _statement(source, line)
+    lines = range(statement.lineno, (statement.end_lineno or 0) + 1)
     passes: list[dict[str, Any]] = []
     waiting: set[FrameType] = set()
 
     def on_line(frame: FrameType, event: str, result: Any) -> Any:
         if event == "exception":
             waiting.discard(frame)
-        elif event == "line" and frame.f_lineno == line and len(passes) < MOST_PASSES:
+        elif event == "line" and frame.f_lineno in lines:
             waiting.add(frame)
-        elif frame in waiting:
+        elif frame in waiting and len(passes) < MOST_PASSES:
             waiting.remove(frame)
-            values = dict(frame.f_locals) | ({"": result} if event == "return" else {})
-            passes.append(dict(_numbers(values)))
+            values = dict(frame.f_locals) | ({"result": result} if event == "return" else {})
+            passes.append(dict(_numbers({key: values.get(key) for key in written})))
         return on_line
 
     with _tracing(inspect.unwrap(function_in(program, name)).__code__, lambda *_: on_line):
@@ -121,6 +155,8 @@ def _numbers(values: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     for name, value in values.items():
         if type(value) is tuple:
             yield from _numbers({f"{name}[{at}]": each for at, each in enumerate(value)})
+        elif isinstance(value, Mapping):
+            yield from _numbers({f"{name}[{key!r}]": each for key, each in value.items()})
         elif isinstance(value, torch.Tensor):
             yield name, value.detach().clone()
         elif isinstance(value, np.ndarray | float | int):

@@ -10,15 +10,17 @@ from tdtutor.checks.follow.drawing import bug_beside_repair
 from tdtutor.course.teaching import lessons_for
 from tdtutor.errors import UserError
 from tdtutor.lesson.drills import behaviour, detecting, views
-from tdtutor.lesson.drills.calls import Parting, first_parting, function_in
+from tdtutor.lesson.drills.calls import Parting, first_parting, function_in, gradient_norms
 from tdtutor.lesson.drills.catalogue import Drill
 from tdtutor.lesson.drills.operators import KINDS
 from tdtutor.lesson.drills.views import Part
 from tdtutor.render import markup
 from tdtutor.render.findings import link_html
 from tdtutor.render.plain import columns, shape_text
+from tdtutor.trace.frames import user_line
 
 SHOWN_VALUES = 6
+_SHORTEST = "The shortest experiment"
 # How to describe a batch so that a picture shows each kind. For the rest, its pieces are rows.
 _PIECES = {"padding": "mask", "group": "groups", "causal": "causal", "shift": "causal"}
 _PIECES |= dict.fromkeys(("episode", "recurrent", "packing"), "ends")
@@ -28,8 +30,9 @@ def debrief(drill: Drill) -> Iterator[Part | str]:
     bug = drill.bug
     yield f"{KINDS[bug.kind].hint} It was in `{bug.function}`:"
     yield views.diff(bug)
-    yield from _experiment(drill)
-    yield _labelled("By hand", KINDS[bug.kind].by_hand)
+    experiment = list(_experiment(drill))
+    yield from experiment
+    yield _labelled("By hand" if experiment else _SHORTEST, KINDS[bug.kind].by_hand)
     yield from _picture(drill)
     for link in lessons_for(f"{bug.kind}/").values():
         yield Part(f"Lesson: {link.title}", markup.line(f"<b>Lesson:</b> {link_html(link)}"))
@@ -37,19 +40,35 @@ def debrief(drill: Drill) -> Iterator[Part | str]:
 
 
 def _experiment(drill: Drill) -> Iterator[Part | str]:
-    label = "The shortest experiment"
+    """Each is run here, so that what it is said to show is what it showed."""
+    bug = drill.bug
     if best := detecting.shortest(drill):
-        does = "leads to this line" if best.rank is not None else "flags the bug, and not the fix"
-        yield _labelled(label, f"with the bug in place, this {does}.")
+        does = "names the faulty line" if best.rank is not None else "flags the bug"
+        yield _labelled(_SHORTEST, f"Before the fix, this {does}.")
         yield views.verbatim(best.code)
         yield Part(best.finding.cause, markup.line(markup.faint(best.finding.cause)))
-    elif parting := first_parting(drill):
-        name = parting.name if parting.name[:1].isidentifier() else ""
-        subject = f"`{name}` after that line" if name else f"what `{drill.bug.function}` returns"
-        subject += f", at `{parting.name}`" * bool(parting.name and not name)
-        when = "the first time" if parting.number == 1 else f"on pass {parting.number}"
-        yield _labelled(label, f"print {subject}, and work it out by hand. It is wrong {when}:")
+    elif _fails_on_its_line(drill):
+        yield _labelled(_SHORTEST, "Run `main(0)`. The program's last line in the traceback is it.")
+    elif (parting := first_parting(drill)) and (parting.number == 1 or bug.kind != "diff"):
+        subject = f"`{parting.name}` after that line"
+        if parting.name.partition("[")[0] == "result":
+            subject = f"the `{parting.name}` of `{bug.function}`"
+        when = "the first time" if parting.number == 1 else f"from pass {parting.number}"
+        yield _labelled(_SHORTEST, f"Print {subject}, and check it by hand. It is wrong {when}:")
         yield views.verbatim(_values(parting))
+    elif bug.kind in ("diff", "precision") and drill.is_silent:
+        faulty, fixed = (gradient_norms(text)[:12] for text in (drill.planted, drill.source))
+        rows = [["with the bug", *faulty], ["fixed", *fixed]]
+        if any(not 0.5 < one / (other or 1) < 2 for one, other in zip(faulty, fixed, strict=False)):
+            yield _labelled(_SHORTEST, "Print the gradient's norm, step by step, as a vital sign.")
+            yield views.verbatim(_table([[row[0], *map("{:.2g}".format, row[1:])] for row in rows]))
+
+
+def _fails_on_its_line(drill: Drill) -> bool:
+    if drill.is_silent or not drill.bug.planted:
+        return False
+    error = behaviour.run(behaviour.load(drill.planted)["main"], behaviour.SHOWN_SEED).error
+    return bool(error and (line := user_line(error)) and line.number == drill.bug.line)
 
 
 def _picture(drill: Drill) -> Iterator[Part | str]:
@@ -87,7 +106,10 @@ def _values(parting: Parting) -> str:
         kind = f"{str(values.dtype).removeprefix('torch.')} {shape_text(values.shape)}"
         return [label, kind * bool(values.ndim), *["…"] * bool(start), *shown, *more]
 
-    rows = [row("with the bug", faulty), row("fixed", fixed)]
+    return _table([row("with the bug", faulty), row("fixed", fixed)])
+
+
+def _table(rows: list[list[str]]) -> str:
     return columns([each + [""] * (max(map(len, rows)) - len(each)) for each in rows])
 
 

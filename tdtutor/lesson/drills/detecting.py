@@ -115,7 +115,7 @@ def descriptions(drill: Drill) -> Iterator[str]:
     for name, size in (each for each in sizes_of(drill.source) if plays("GROUP", each[0])):
         if rows > size and rows % size == 0:
             yield f", groups=torch.arange({rows}) // {name}"
-    if any(leaf.value.ndim > 1 for leaf in found):
+    if drill.bug.kind in ("causal", "shift"):  # Elsewhere, reading a later step may be meant.
         yield ", causal=True"
 
 

@@ -174,10 +174,24 @@ def test_a_drill_from_first_check_to_debrief(drill, tmp_path):
 
     fixed = practice.check(main_of(drill.planted.replace("- targets", "- targets[:, None]")))
     assert fixed and f"+ {drill.bug.sound.strip()}" in repr(fixed)
-    assert "leads to this line.\nwith watch(values=True) as seen:" in repr(fixed)
+    assert "names the faulty line.\nwith watch(values=True) as seen:" in repr(fixed)
     assert 'href="../01_first.ipynb"' in fixed.html()
     assert steps(tmp_path) == ["failed", "hint", "hint", "hint", "passed"]
     assert strengths(Workspace(tmp_path / "mine").log().events)["broadcast"].solved == 1
+
+
+@pytest.mark.parametrize(
+    ("program", "sound", "shown"),
+    [
+        ("world_model_kiln", '"gas": torch.tensor([0.0])', "Print `row['gas']` after that line"),
+        ("packed_pretraining", "unscale_", "Print the gradient's norm"),
+        ("dqn_warehouse", "keepdim=True", "With the bug"),
+    ],
+)
+def test_a_debrief_shows_an_experiment_and_the_data(program, sound, shown):
+    drills = catalogue.read_drills(BUILTIN.folder / "drills" / f"{program}.py")
+    drill = next(each for each in drills if sound in each.bug.sound)
+    assert shown in repr(tdtutor.drill(drill.id).solution())
 
 
 def test_a_failed_check_names_the_learners_error(drill):
