@@ -40,7 +40,7 @@ def span_of(indices: Any) -> tuple[int, int] | None:
     return None if numbers is None else (int(numbers.min()), int(numbers.max()))
 
 
-def _index_shape(part: Any) -> Shape | None:
+def index_shape(part: Any) -> Shape | None:
     return (len(part),) if type(part) in (list, range) and span_of(part) else shape_of(part)
 
 
@@ -64,7 +64,7 @@ def index_conflict(shape: Shape, index: Any) -> BadIndex | None:
         return None
     if sum(widths) > len(shape):
         return BadIndex(f"it is indexed on {count(sum(widths), 'dim')}", ())
-    lists = [(at, s) for at, p in enumerate(parts) if (s := _index_shape(p)) and not _is_mask(p)]
+    lists = [(at, s) for at, p in enumerate(parts) if (s := index_shape(p)) and not _is_mask(p)]
     for (first, one), (second, other) in pairwise(lists):
         if broadcast(one, other) is None:
             words = f"its indices do not pair up: {{}} has shape {shape_text(one)} and {{}} has "
@@ -92,7 +92,7 @@ def index_conflict(shape: Shape, index: Any) -> BadIndex | None:
 def indexed_shape(shape: Shape, index: Any) -> Shape | None:
     """What an index selects. None unless it is certain: a mask's count, for one, is in its data."""
     parts = list(index) if type(index) is tuple else [index]
-    lists = [part for part in parts if _index_shape(part) is not None]
+    lists = [part for part in parts if index_shape(part) is not None]
     spare = len(shape) - sum(_widths(parts))
     if spare < 0 or any(map(_is_mask, parts)) or (lists and len(parts) > 1):
         return None
@@ -109,7 +109,7 @@ def indexed_shape(shape: Shape, index: Any) -> Shape | None:
                 return None
             result.append(len(range(sizes.pop(0))[part]))
         elif type(part) is int or lists:
-            result += _index_shape(part) or ()
+            result += index_shape(part) or ()
             del sizes[0]
         else:
             return None

@@ -6,9 +6,10 @@ from collections.abc import Iterable
 
 from tdtutor.adapters.frames import Frame
 from tdtutor.adapters.objects import as_dict
-from tdtutor.adapters.syntax import enclosing, parent_of
+from tdtutor.adapters.syntax import enclosing
 
 _MOST_CELLS = 200
+_MUTATORS = ("append", "extend", "insert", "pop", "remove", "clear", "update", "set")
 
 
 def rebound_names(frame: Frame) -> set[str]:
@@ -40,16 +41,12 @@ def _later_cells(frame: Frame) -> Iterable[ast.AST]:
 def _later_statements(frame: Frame) -> Iterable[ast.AST]:
     """In a frame that caught the error: what stands between the block that it left and now."""
     now = frame.entry.tb_frame.f_lineno or 0
-    if now <= (frame.entry.tb_lineno or 0) or not (
-        left := enclosing(frame.node, ast.Try, ast.With)
-    ):
+    blocks = (each for each in frame.ancestry if isinstance(each, ast.Try | ast.With))
+    ends = [end for each in blocks if (end := each.body[-1].end_lineno or 0) < now]
+    if not ends:
         return []
-    while (outer := enclosing(parent_of(left), ast.Try, ast.With)) and (
-        outer.body[-1].end_lineno or 0
-    ) < now:
-        left = outer
-    scope = enclosing(left, ast.FunctionDef, ast.AsyncFunctionDef, ast.Module) or left
-    end = left.body[-1].end_lineno or 0
+    scope = enclosing(frame.node, ast.FunctionDef, ast.AsyncFunctionDef) or frame.ancestry[0]
+    end = max(ends)
     return [
         each
         for each in ast.walk(scope)
@@ -67,11 +64,8 @@ def _assigned_in(statements: Iterable[ast.AST]) -> set[str]:
             continue
         pending += ast.iter_child_nodes(syntax)
         is_stored = isinstance(getattr(syntax, "ctx", None), ast.Store | ast.Del)
-        if is_stored or (
-            isinstance(syntax, ast.Attribute)
-            and syntax.attr.endswith("_")
-            and syntax.attr[0] != "_"
-        ):
+        method = getattr(syntax, "attr", "_")
+        if is_stored or method in _MUTATORS or (method[-1] == "_" != method[0]):
             while isinstance(syntax, ast.Attribute | ast.Subscript):
                 syntax = syntax.value
             found.add(getattr(syntax, "id", ""))

@@ -399,6 +399,27 @@ def module_that_writes_another_key():
     policy(TensorDict(observation=torch.randn(6)))
 
 
+@expects("2 of the usual 16 rows")
+def minibatch_of_numpy_indices():
+    observations, order = torch.rand(50, 4), np.arange(50)
+    for start in range(0, 50, 16):
+        minibatch = observations[order[start : start + 16]]
+        minibatch.view(16, 2, 2)  # FAULT
+
+
+@expects("repeats one operand, from 4 to 12, but not the other")
+def baseline_that_is_not_repeated():
+    replies = torch.rand(4).repeat_interleave(3)
+    baseline = torch.rand(4)
+    return replies - baseline  # FAULT
+
+
+@expects("with its first two dims as one")
+def batches_stacked_and_not_concatenated():
+    logits = torch.stack([torch.rand(4, 2) for _ in range(3)])  # FAULT
+    F.cross_entropy(logits, torch.randint(2, (12,)))
+
+
 def normal_head():
     network = nn.Sequential(nn.Linear(3, 2), NormalParamExtractor())
     return TensorDictModule(network, ["observation"], ["loc", "scale"]), ["loc", "scale"]

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from tdtutor import diagnose
-from tdtutor.lesson.drills import detecting
+from tdtutor import diagnose, watch
+from tdtutor.lesson.drills import behaviour
 
 FOLDER = Path(__file__).with_name("cases")
 sys.path += [str(FOLDER), str(Path(__file__).parents[2] / "benchmarks")]
@@ -109,12 +109,24 @@ def test_the_repaired_program_is_left_alone(name):
     assert answer_for(repaired(source_of(name), CASES[name])) == {"raised": None, "findings": []}
 
 
+def rank_of_the_faulty_line(drill):
+    main, bug = behaviour.load(drill.planted)["main"], drill.bug
+
+    def watched(seed):
+        with watch(values=True):
+            return main(seed)
+
+    faulty = range(bug.line, bug.line + bug.planted.count("\n"))
+    for first in diagnose(behaviour.run(watched, behaviour.SHOWN_SEED).error).findings[:1]:
+        lines = filter(None, (first.origin, *first.trail, first.line))
+        return next((at for at, line in enumerate(lines) if line.number in faulty), None)
+    return None
+
+
 def test_the_released_drills_that_raise_lead_to_their_lines():
     import torchrl.modules  # noqa: F401 (as drill notebooks do; it moves where a NaN shows)
 
-    ranks = []
-    for drill in (each for each in released_drills() if not each.is_silent):
-        found = [each for each in detecting.catches(drill) if each.tool == "watch+diagnose"]
-        ranks.append(found[0].rank if found else None)
-    assert ranks.count(0) >= 52 / 75 * len(ranks)
-    assert sum(rank in range(AMONG) for rank in ranks) >= 64 / 75 * len(ranks)
+    ranks = [rank_of_the_faulty_line(each) for each in released_drills() if not each.is_silent]
+    first, named = ranks.count(0), sum(rank in range(AMONG) for rank in ranks)
+    print(f"first {first}, named {named}, of {len(ranks)}")
+    assert first >= 52 / 75 * len(ranks) and named >= 64 / 75 * len(ranks)

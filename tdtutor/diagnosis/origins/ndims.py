@@ -23,7 +23,7 @@ from tdtutor.diagnosis.origins.suspects import (
 )
 from tdtutor.diagnosis.scene import Scene
 from tdtutor.trace import operations as ops
-from tdtutor.trace.axes import Axis
+from tdtutor.trace.axes import Axis, axis_path
 from tdtutor.trace.graph import TensorNode
 
 
@@ -37,6 +37,7 @@ def ndim_suspects(scene: Scene, side: Side) -> Iterator[Suspect]:
                 yield from varied(scene, node, other)
                 break
     if side.conflict.missing_dims < 0:
+        yield from _stacked(side)
         for dim in _spare_dims(side.conflict):
             yield from dim_adders(scene, Axis(side.node, dim))
     else:
@@ -63,6 +64,16 @@ def _dim_removers(scene: Scene, side: Side, chain: list[TensorNode]) -> Iterator
             evidence = Evidence.NDIM_CHANGED if is_telling else Evidence.COMPUTED
             yield suspect(node, evidence, action_of(node))
             return
+
+
+def _stacked(side: Side) -> Iterator[Suspect]:
+    """A `stack` where `cat` would have given the expected number of rows."""
+    shape = side.node.shape
+    node = axis_path(Axis(side.node, 0))[-1].node
+    is_stack = node.name == "stack" and node.called_by_user and len(shape) > 1
+    if is_stack and side.conflict.fits((prod(shape[:2]), *shape[2:])):
+        fact = f"{action_of(node)}; with its first two dims as one, it would fit"
+        yield suspect(node, Evidence.NDIM_CHANGED, fact)
 
 
 def _spare_dims(conflict: ShapeConflict) -> list[int]:

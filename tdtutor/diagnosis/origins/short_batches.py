@@ -11,6 +11,7 @@ from tdtutor.diagnosis.origins.slicing import Link, axis_slice, slices_in
 from tdtutor.diagnosis.origins.suspects import action_of, suspect
 from tdtutor.diagnosis.scene import Scene
 from tdtutor.trace import operations as ops
+from tdtutor.trace.arguments import Opaque
 from tdtutor.trace.axes import Axis, How
 from tdtutor.trace.source import assignments_behind, expression_at, line_of, measures_a_tensor
 
@@ -75,7 +76,9 @@ def _full_size(scene: Scene, side: Side, link: Link) -> int:
 
 def _is_last_slice(link: Link) -> bool:
     """Batches follow each other, and the last runs past the end. Sliding windows overlap."""
-    size = link.source.inputs[0].size
+    size, index = link.source.inputs[0].size, link.node.arguments.get("index")
+    if type(index) is Opaque:  # A minibatch's indices were cut outside torch.
+        return index.dtype != "bool"
     return any(
         type(cut.start) is type(cut.stop) is int
         and cut.stop > size > cut.start > 0

@@ -29,32 +29,33 @@ _ALLOCATIONS = ops.names("zeros ones empty full new_zeros new_ones new_empty new
 
 
 def size_suspects(scene: Scene, side: Side, shared: set[Axis]) -> Iterator[Suspect]:
-    """An axis that both operands share is left out: another size there would move both."""
+    """An axis that both operands share counts for little: another size there would move both."""
     yield from _reorderings(side)
     for link in side.links:
-        node = link.node
-        if is_users(node) and link.expected is not None and link.axis not in shared:
-            # Dims that only change places leave as many elements as before.
-            is_moot = side.conflict.expected is None and node.name in ops.REORDERINGS
-            yield from () if is_moot else _wrong_dim(link)
-            yield from _was_right(scene, side, link)
-        if not link.sets_size:
-            if (
-                node.name == "squeeze"
-                and node.called_by_user
-                and node.parents[0].shape == node.shape
-            ):
-                yield from not_squeezed(link)
-            elif (
-                node.name in ("view", "reshape") and node.called_by_user and link.axis not in shared
-            ):
-                yield suspect(node, Evidence.CREATED, action_of(node))  # It may merge too little.
-            continue
-        cap = Evidence.CREATED if side.is_confirmed else Evidence.OBSERVED
-        cap = Evidence.CARRIED if link.axis in shared else cap
-        yield from (each.at_most(cap) for each in size_setters(scene, link))
+        cap = Evidence.CARRIED if link.axis in shared else Evidence.OBSERVED
+        yield from (each.at_most(cap) for each in _link_suspects(scene, side, link))
     if not side.sizes:
         yield from creators(scene, [*layout_slice(side.node)][-1], Evidence.CREATED)
+
+
+def _link_suspects(scene: Scene, side: Side, link: Link) -> Iterator[Suspect]:
+    node = link.node
+    if is_users(node) and link.expected is not None:
+        # Behind a merge or in a reshape, the expected size is only one of several that would do.
+        if link.is_direct and side.conflict.expected is not None:
+            yield from _wrong_dim(link)
+        yield from _was_right(scene, side, link)
+    if link.sets_size:
+        cap = Evidence.CARRIED if side.is_confirmed else Evidence.OBSERVED
+        yield from (each.at_most(cap) for each in size_setters(scene, link))
+    elif not node.called_by_user:
+        return
+    elif node.name == "squeeze" and node.parents[0].shape == node.shape:
+        yield from not_squeezed(link)
+    elif node.name in ("view", "reshape"):  # It may merge too little.
+        yield suspect(node, Evidence.CREATED, action_of(node))
+    elif node.name in ops.REORDERINGS and len(side.sizes) > 1 and link.expected is None:
+        yield suspect(node, Evidence.COMPUTED, action_of(node))  # No one dim is known to be wrong.
 
 
 def _wrong_dim(link: Link) -> Iterator[Suspect]:
@@ -98,7 +99,16 @@ def _was_right(scene: Scene, side: Side, link: Link) -> Iterator[Suspect]:
         if other := next((e for e in fitting if axis_sources(e)[dim].how is not How.SAME), None):
             yield from varied(scene, node, other)
     is_resized = source.how in (How.RESIZED, How.REPEATED) and len(source.inputs) == 1
-    if is_resized and source.inputs[0].size == link.expected and not side.is_confirmed:
+    if not is_resized or source.inputs[0].size != link.expected or side.is_confirmed:
+        return
+    repeats = [each for each in side.links if each.source.how is How.REPEATED]
+    if repeats == [link] and scene.user and not side.conflict.is_odd:
+        # Nobody repeats rows by accident, unless twice.
+        fact = f"line {node.site.number} repeats one operand, from {link.expected} to "
+        yield Suspect(
+            scene.line, Evidence.CALL_ARGUMENTS, f"{fact}{link.axis.size}, but not the other"
+        )
+    else:
         fact = f"{action_of(node)}; before that, the size was the expected {link.expected}"
         yield suspect(node, Evidence.FITTED_BEFORE, fact)
 

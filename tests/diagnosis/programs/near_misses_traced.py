@@ -1,5 +1,7 @@
 """Errors under `watch` that reach the rules which read the trace, and have other causes."""
 
+import os
+
 import torch
 from diagnosis.programs.common import near_miss_of
 from tensordict import TensorDict
@@ -27,7 +29,7 @@ def python_error_after_a_backward():
 
 
 @near_miss_of("spec/action-values")
-def action_space_that_is_unknown():
+def action_function_that_takes_no_tensor():
     module = QValueModule(spec=OneHot(2))
-    module.action_func_mapping = {"one_hot": lambda values: int("many")}
+    module.action_func_mapping = {"one_hot": os.fspath}
     module(TensorDict(action_value=torch.rand(2)))

@@ -1,6 +1,7 @@
 """Keys that are asked for and are not there."""
 
 import ast
+import re
 from collections.abc import Iterator
 from difflib import get_close_matches
 from itertools import islice
@@ -140,8 +141,10 @@ def _reads(scene: Scene) -> Iterator[Read]:
         # A module of the library's may name the key itself, or trip over the None that `get` gave.
         is_none = "NoneType" in scene.message and not scene.last.is_user
         is_none = is_none and not is_a(call.module, "LSTMModule", "GRUModule")
-        for key in declared_keys(call.module, "in_keys") if _is_keyed(call.data) else ():
-            if is_none or (is_key_error and key[-1] in scene.message.partition("TensorDict")[0]):
+        is_plain = _is_keyed(call.data) and not is_a(call.module, *torchrl.OBJECTIVES)
+        named = re.findall(r"\w+", scene.message.partition("TensorDict")[0]) * is_key_error
+        for key in declared_keys(call.module, "in_keys") if is_plain else ():
+            if is_none or key[-1] in named:
                 yield call.data, key
     # Outermost first: an outer frame has the whole path, where an inner one has its tail.
     for frame in scene.library if is_key_error else scene.library[-1:] * last.is_raising:

@@ -9,12 +9,14 @@ from tdtutor.diagnosis.arithmetic import (
     BadIndex,
     broadcast,
     index_conflict,
+    index_shape,
     indexed_shape,
     span_of,
 )
 from tdtutor.diagnosis.conflicts import (
     CallConflict,
     Conflict,
+    ShapeConflict,
     ValueConflict,
     any_shape,
     with_size,
@@ -31,7 +33,6 @@ from tdtutor.diagnosis.rules.torch.operands import (
     has_shape,
     named,
     shape_conflict,
-    unlike_pair,
 )
 from tdtutor.diagnosis.scene import Scene
 from tdtutor.diagnosis.wording import code
@@ -87,7 +88,11 @@ def _index_sides(data: Operand, parts: list[Operand], found: BadIndex) -> list[C
     if not parts:
         return [shape_conflict(data, any_shape(rank + 1)), CallConflict()]
     if len(parts) == 2:
-        return unlike_pair(*parts, "broadcast")
+        shapes = [index_shape(each.value) or () for each in parts]
+        return [
+            ShapeConflict(each.value, own, other, "broadcast", syntax=each.node)
+            for each, own, other in zip(parts, shapes, shapes[::-1], strict=True)
+        ]
     if found.limit is None:  # a mask
         mask, before = parts[0].shape or (), any_shape(found.dim)
         own = (data.shape or ())[found.dim :][: len(mask)]
