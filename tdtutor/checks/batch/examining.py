@@ -141,7 +141,9 @@ def _with_values(finding: Finding, leak: Leak, experiments: Experiments) -> Find
         return finding
     difference = None
     if kind in (Kind.PADDING, Kind.PADDED_ROW):
-        difference = experiments.without_padding()
+        row = int(example[ch.PADDING]) - 1
+        difference = experiments.without_padding(row)
+        difference = difference if difference and difference.cut.rows[0] == row else None
     else:
         is_rows = bool(ch.mixes_rows(example)) or example[ch.HIGHEST_EPISODE] == 0
         high, low = example[:2] if is_rows else example[2:4]

@@ -178,14 +178,14 @@ class Experiments:
             return list(results)
         return [each[torch.from_numpy(real)] for each in results]
 
-    def without_padding(self) -> Difference | None:
-        """Each of a few rows, with its padding and without."""
+    def without_padding(self, first: int | None = None) -> Difference | None:
+        """Each of a few rows, with its padding and without: `first`, and those with most."""
         real, found = self.pieces.real, None
         lengths, starts = real.sum(1), real.argmax(1)
         is_one_run = real.cumsum(1).argmax(1) - starts + 1 == lengths
         rows = np.flatnonzero((lengths > 0) & (lengths < self.pieces.steps) & is_one_run)
         problem: Exception | None = None
-        for row in _sample(rows[np.argsort(lengths[rows], kind="stable")]):
+        for row in _sample(rows[np.lexsort((lengths[rows], rows != first))]):
             steps = slice(int(starts[row]), int(starts[row] + lengths[row]))
             # Copies of the row stand in for the others, if the function needs them.
             for copies in dict.fromkeys(

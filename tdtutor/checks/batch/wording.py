@@ -2,6 +2,7 @@
 
 from tdtutor.checks.batch.experiments import Difference, Experiments, Failure
 from tdtutor.checks.batch.results import side_by_side
+from tdtutor.checks.follow.wording import RECURRENT
 from tdtutor.diagnosis import diagnose
 from tdtutor.records import Finding
 from tdtutor.render.markup import clip
@@ -10,6 +11,7 @@ from tdtutor.trace.frames import user_line
 from tdtutor.trace.graph import Graph, TensorNode
 from tdtutor.trace.operations import ARITHMETIC, COMPARISONS, names
 
+_BRANCHES = names("any all")
 _ADVICE = {
     "padding": (
         "padding/leaks",
@@ -48,8 +50,12 @@ def difference_finding(found: Difference, experiments: Experiments, is_followed:
     )
     if not is_followed:
         fix = "Check which dim each operation works along, in the part that could not be followed."
-    graphs = (caller.graph(experiments.batch.cut(each)) for each in (found.wider, cut))
+    graphs = [caller.graph(experiments.batch.cut(each)) for each in (found.wider, cut)]
     suspects = _suspects(*graphs) if is_followed else []
+    if suspects and suspects[0].name in _BRANCHES and experiments.pieces.ends is not None:
+        is_recurrent = any(node.name in RECURRENT for node in graphs[0].nodes.values())
+        rule = f"{'recurrent' if is_recurrent else 'episode'}/ends-every-row"
+        fix = "That flag is of the whole batch, so one row's end cuts them all. Mask by row."
     lines = list({n.site.place: n.site.line(shape_text(n.shape)) for n in suspects}.values())
     return Finding(
         f"{cause}\n{values_text(found, experiments.tolerance)}",
@@ -101,12 +107,7 @@ def _rank(node: TensorNode, twin: TensorNode, masks: set[TensorNode]) -> int | N
         return 0  # a divisor such as `len(x)`
     if node.name in names("mean var std") and shapes[0] != shapes[1] and node.shape == twin.shape:
         return 1
-    if (
-        node.name in names("any all")
-        and node.is_direct
-        and not node.shape
-        and shapes[0] != shapes[1]
-    ):
+    if node.name in _BRANCHES and node.is_direct and not node.shape and shapes[0] != shapes[1]:
         return 1  # a branch on the whole batch
     if node.shape != twin.shape and node not in masks:
         is_table = node.name == "__getitem__" and shapes[0] == shapes[1]

@@ -24,7 +24,7 @@ _SPELLINGS = {
 }
 _SPELLINGS |= {"multi_head_attention_forward": "MultiheadAttention", "lstm_cell": "LSTMCell"}
 _SPELLINGS |= {"gru_cell": "GRUCell", "lstm": "LSTM", "gru": "GRU", "rnn_tanh": "RNN"}
-_RECURRENT = names("lstm gru rnn_tanh rnn_relu lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell")
+RECURRENT = names("lstm gru rnn_tanh rnn_relu lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell")
 _COPYING = names("repeat tile repeat_interleave")
 _RESHAPE_ADVICE = (
     "Check which {} each element belongs to after that move. `view` and `reshape` keep the "
@@ -64,9 +64,9 @@ def _called(node: TensorNode | None, operation: str = "") -> str:
     if node.library and not node.library.startswith("torch."):
         return f"{text}, inside {node.library}"
     if node.layer:
-        is_same = name in _RECURRENT or node.layer.name.lower() in name.replace("_", "")
+        is_same = name in RECURRENT or node.layer.name.lower() in name.replace("_", "")
         return f"`{node.layer.name}`" if is_same else f"{text}, inside `{node.layer.name}`"
-    is_layer = name in _RECURRENT or "attention" in name
+    is_layer = name in RECURRENT or "attention" in name
     return text if is_layer else f"{text}, inside {node.library or 'a layer'}"
 
 
@@ -98,9 +98,11 @@ def _meeting(leak: Leak) -> str:
     event, pool = leak.event, leak.event.pool
     if pool:
         noun = event.pieces.noun if ch.mixes_rows(leak.example) else event.pieces.episode_noun
+        if pool.operation == "add":  # a running total, which is no reduction to its reader
+            return f"{_pair(leak)} meet in {_in(pool)}."
         met = f"{_pair(leak)} meet in {_in(pool)}{_along(pool)}."
         if not event.operation:
-            return f"{met}\nThe result holds that in the place of single {noun}s."
+            return f"{met}\nThe function returns that as the result of one {noun}."
         if pool.node and event.node and pool.node.site is event.node.site:
             return met
         return (
@@ -165,7 +167,7 @@ def _if_shared(event: Event) -> str:
 
 def _if_steps(event: Event) -> str:
     pieces = event.pieces
-    is_layer = event.operation in _RECURRENT and not event.operation.endswith("_cell")
+    is_layer = event.operation in RECURRENT and not event.operation.endswith("_cell")
     if not is_layer or pieces.time_dim is not None or pieces.group_names:
         return ""
     return (
@@ -192,7 +194,7 @@ def _axis_advice(event: Event) -> str:
         return f"Check that reduction's `dim`, and which {noun}s lie along it.{groups}"
     if event.operation.endswith("_cell"):
         return f"Check that the input and the hidden state have the same {noun} at each position."
-    if event.operation in _RECURRENT or "attention" in event.operation or _is_attention(node):
+    if event.operation in RECURRENT or "attention" in event.operation or _is_attention(node):
         layout = f" against its input of shape {shapes[0]}" if shapes else ""
         return (
             f"Check which dim the layer takes for time (`batch_first`){layout}.{_if_steps(event)}"
@@ -228,7 +230,7 @@ def _episodes(leak: Leak) -> Finding:
     event, pieces = leak.event, leak.event.pieces
     cause = _meeting(leak)
     is_attention = event.kind is Kind.ALL_PAIRS or _is_attention(event.node)
-    if event.operation in _RECURRENT:
+    if event.operation in RECURRENT:
         rule = "recurrent/state-crosses-end"
         fix = (
             f"Check that the hidden state is reset between one {pieces.episode_noun}'s last step "
@@ -267,14 +269,15 @@ def _padding(leak: Leak, path: Path | None) -> Finding:
     if mover:
         cause = f"{_called(mover)} picks {whose}, and no mask removes it afterwards."
         fix = (
-            "Check that the index comes from the mask: a row's last real step is not its last step."
+            "Check which position that picks. The last real step is at -1 only with padding on "
+            "the left, and at `mask.sum(1) - 1` only with padding on the right."
         )
     elif "attention" in operation or "softmax" in operation or _is_attention(event.node):
         fix = (
             "Check that the padded positions are masked there, and the mask's sense: "
             "`key_padding_mask` is true on padding, `attention_mask` on real tokens."
         )
-    elif operation in _RECURRENT:
+    elif operation in RECURRENT:
         fix = (
             "Check that the layer skips the padded steps, as it does after `pack_padded_sequence`."
         )
@@ -309,7 +312,7 @@ def _future(leak: Leak, path: Path | None) -> Finding:
     if path and path.mover:
         cause += _earlier(path.mover, "step")
         fix = _RESHAPE_ADVICE.format("step")
-    elif event.operation in _RECURRENT:
+    elif event.operation in RECURRENT:
         fix = (
             "Check that the layer is not bidirectional, and that its initial state is the one from "
             "before the first step."

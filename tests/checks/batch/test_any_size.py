@@ -86,6 +86,7 @@ def test_a_branch_on_another_rows_flag():
 
     [finding] = check_batch(states, torch.randn(4, 7, 3), ends, ends=ends).findings
     assert finding.origin.text == "if done[:, t].any():"
+    assert finding.lesson == "recurrent_state"
 
 
 def test_rounding_as_coarse_as_tf32_is_no_leak():
