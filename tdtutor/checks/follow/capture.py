@@ -351,8 +351,9 @@ class Capture:
 def _unflattened(name: str, value: Any, known: dict[int, str]) -> Named:
     """`mark(x.view(-1), groups=...)` gives each element of `x` an owner, so `x` is drawn."""
     whole = value._base if isinstance(value, Tensor) and value.ndim == 1 else None
-    if whole is not None and id(whole) in known and whole.numel() == value.numel():
-        return Named(known[id(whole)], whole)
+    is_named = id(whole) in known or name.endswith(".view(-1)")  # A global is not in `known`.
+    if whole is not None and is_named and whole.numel() == value.numel():
+        return Named(known.get(id(whole), name.removesuffix(".view(-1)")), whole)
     return Named(name, value)
 
 
