@@ -194,8 +194,9 @@ def _key_html(picture: Elements, key: _Key) -> str:
         is_open = any(cell.may_have_more for cell in cells)
         chips.append(markup.faint(f"A…F is A, F and {'perhaps ' * is_open}others between them"))
     style = "display:flex;flex-wrap:wrap;gap:4px;align-items:center;margin-bottom:6px"
-    # JupyterLab would take the arrow keys for itself.
-    form = f'<form data-lm-suppress-shortcuts="true" style="margin:0"><div style="{style}">'
+    # JupyterLab would take the arrow keys for itself, and Enter must submit nothing.
+    keys = "event.key.startsWith('Arrow') ? event.stopPropagation() : 0"
+    form = f'<form method="dialog" onkeydown="{keys}" style="margin:0"><div style="{style}">'
     return f"{form}{''.join(chips)}</div></form>" if chips else ""
 
 
@@ -211,12 +212,16 @@ def _source(text: str) -> str:
 def _step_html(step: Step, key: _Key) -> str:
     parts, grids = [_source(step.text)], step.grids
     if len(grids) == 1 and step.text and not step.is_error:
-        parts.append(markup.faint(_caption(grids[0])))
+        parts.append(markup.faint("→ " * bool(grids[0].name) + _caption(grids[0])))
         grids = (grids[0]._replace(name="", shape="", note=""),)
     parts.append(step.title and markup.faint(step.title))
+    flag = ""
     if step.flag:
         style = f"{markup.tint('bad', 0.22)};padding:0 7px;border-radius:9px;white-space:nowrap"
-        parts.append(f'<b style="{style}">{markup.text(_flag_text(step))}</b>')
+        flag = f'<b style="{style};align-self:center">{markup.text(_flag_text(step))}</b>'
+    # Beside the grid, a flag moves nothing when the variant changes.
+    if not grids or step.is_error:
+        parts, flag = [*parts, flag], ""
     heading = " ".join(filter(None, parts))
     rule = _RED if step.flag else f"rgba(128,128,128,{0.3 if heading else 0})"
     box = f"border-left:3px solid {rule};padding-left:7px;margin:5px 0"
@@ -224,7 +229,7 @@ def _step_html(step: Step, key: _Key) -> str:
         summary = f'<summary style="cursor:pointer">{heading}</summary>'
         inner = _steps_html(step.inner, key)
         return f'<details{" open" * step.is_open} style="{box}">{summary}{inner}</details>'
-    tables = "".join(_grid_html(grid, key) for grid in grids)
+    tables = "".join(_grid_html(grid, key) for grid in grids) + flag
     tables = tables and f'<div style="display:flex;flex-wrap:wrap;gap:0 14px">{tables}</div>'
     return f'<div style="{box}">{heading}{tables}</div>'
 

@@ -166,6 +166,8 @@ class _Chooser:
             and self._used
         ):
             return steps
+        if called_name(getattr(run.node, "value", None)) == "mark" and not flag:
+            return steps
         shots = self._fresh(run.shots) if run.marked else run.shots
         # Of a TensorDict that passes from line to line, only what is new.
         if len(shots) > 2 and 0 < len(fresh := self._fresh(shots)) < len(shots):

@@ -291,6 +291,7 @@ def test_a_lesson_can_give_each_element_an_owner():
 
     text = words(compare(driver, {"first": lambda fuel: fuel[0]}).outcome("first").elements)
     assert text.startswith("A = trip 1, B = trip 2, C = trip 3 fuel [2, 2] A:9 B:10 C:9 C:8")
+    assert "[4]" not in words(follow(partial(driver, len)).picture)
 
 
 def test_a_driver_that_returns_check_batch_draws_the_whole_batch_in_colour():
