@@ -70,7 +70,11 @@ def _mover(
         return first(Role.PICKS_PADDING, before)
     if not is_about_rows:
         return first(Role.SCRAMBLES, moves) if event.kind is Kind.FUTURE else None
-    is_paired = event.kind in (Kind.PAIRED, Kind.MISPLACED) or event.operation.endswith("_cell")
+    is_paired = event.kind in (
+        Kind.PAIRED,
+        Kind.MISPLACED,
+        Kind.MISGROUPED,
+    ) or event.operation.endswith("_cell")
     if is_paired or (event.pool and event.pool.kind is Kind.PART):
         found = first(Role.SCRAMBLES, moves) or first(Role.REORDERS, moves)
         return found or first(Role.SELECTS, moves) or first(Role.REGROUPS, moves)

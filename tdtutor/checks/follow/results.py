@@ -57,7 +57,7 @@ def _as_result(
         and tensor.shape[time_dim : time_dim + 1] == (pieces.steps,)
         and (ch.varies(labels, time_dim) or pieces.ends is None)
     )
-    if (code := int(labels[ch.POOLED].max())) > SHARED:
+    if (code := int(labels[ch.POOLED].max())) > SHARED and code % 2:
         pool = flow.events.of(code)
         # A loss or a statistic may be returned. What stands in a piece's place may not be pooled.
         is_by_row = pool.kind is Kind.PART and ch.mixes_rows(pool.examples).any()
@@ -76,7 +76,7 @@ def _as_result(
     padded = labels[ch.PADDING] > 0
     if not is_timed:  # A shifted result has padded positions of its own.
         padded = padded & ~ch.over(ch.is_real(labels)[None], set(range(tensor.ndim)) - {row_dim})[0]
-    if padded.any() and tensor.is_floating_point():
+    if padded.any():
         cleared = ch.with_channel(labels, ch.PADDING, labels[ch.PADDING] * ~padded)
         labels = flow.note(cleared, padded, Kind.PADDED_ROW, labels)
     is_own = (labels[ch.STEP] > 0) & (labels[ch.POOLED] == 0) & (labels[ch.LEAK] == 0)

@@ -17,7 +17,9 @@ _MOST_NOTES = 4
 
 class Following:
     def __init__(self, recorder: Recorder, is_whole_program: bool, is_drawn: bool = False) -> None:
-        self.follower = Follower(recorder.graph, is_silenced, is_whole_program, is_drawn)
+        self.follower = Follower(
+            recorder.graph, recorder.files, is_silenced, is_whole_program, is_drawn
+        )
         self.sources = Sources(self.follower)
         self.follower.on_new_code = self.sources.hook_imports
         recorder.follower = self.follower
@@ -34,7 +36,7 @@ class Following:
     def leaks(self) -> list[Leak]:
         """Without a centring that turned out to be half of a standardisation."""
         found = self.follower.leaks.values()
-        return [e for e in found if not (e.event.kind is Kind.CENTRED and e.batch.has_deviation)]
+        return [each for each in found if not _is_standardisation(each)]
 
     def report(self, log: Log) -> None:
         log.silenced |= self.follower.silenced
@@ -89,3 +91,8 @@ class Following:
             for source, number in drawn.items()
         ]
         return f"Followed {', and '.join(parts)}." if parts else ""
+
+
+def _is_standardisation(leak: Leak) -> bool:
+    event = leak.event
+    return event.kind is Kind.CENTRED and event.operation != "add" and leak.batch.has_deviation

@@ -27,13 +27,13 @@ Describer = Callable[[Any, Any], Described]
 
 
 class Sources:
-    """Counts the batches that each of the user's lines draws, and has the first few marked."""
+    """Has the first few batches marked, of each line that draws them and each way to it."""
 
     _open: dict[Follower, "Sources"] = {}
 
     def __init__(self, follower: Follower) -> None:
         self.follower = follower
-        self.drawn: Counter[tuple[str, CallSite | None]] = Counter()
+        self.drawn: Counter[tuple[str, tuple[CallSite, ...]]] = Counter()
         self.on_mark: Callable[[list[Leaf], tuple[Any, ...]], None] | None = None
         self._patches: list[Patch] = []
         self._waiting = dict(_HOOKS)
@@ -75,7 +75,7 @@ class Sources:
                     self._patches[-1].install()
 
     def offer(self, source: str, describe: Callable[[], Described], *values: Any) -> None:
-        key = source, self.follower.site()
+        key = source, self.follower.stack()
         self.drawn[key] += 1
         if self.drawn[key] <= FIRST_BATCHES or not self.follower.is_whole_program:
             with quietly():

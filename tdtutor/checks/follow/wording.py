@@ -117,6 +117,11 @@ def _rows(leak: Leak, path: Path | None, roles: Roles) -> Finding:
     event, pieces = leak.event, leak.event.pieces
     family, noun = "group" if pieces.group_names else "axis", pieces.noun
     cause = _misplaced(leak) if event.kind is Kind.MISPLACED else _meeting(leak)
+    if event.kind is Kind.MISGROUPED:
+        cause = f"one of the groups that are marked holds what came from {_pair(leak)}."
+    if event.operation == "any" and event.kind is Kind.ALONG:
+        fix = "That flag is of the whole batch, so one row's end cuts them all. Mask by row."
+        return Finding(cause, fix, rule="episode/ends-every-row")
     entry = None if pieces.group_names else int(ch.TOP - leak.example[ch.LOWEST])
     mover = path.mover if path else None
     if mover is None:

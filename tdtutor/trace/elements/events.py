@@ -25,6 +25,7 @@ class Kind(Enum):
     RETURNED = auto()  # a reduction over pieces came back to them; `pool` is that reduction
     CENTRED = auto()  # a doubtful statistic returned to the pieces
     MISPLACED = auto()  # a result stands at another piece's position
+    MISGROUPED = auto()  # rows that came from different pieces are marked as one group
     FUTURE = auto()  # a step read a later one
     TARGET = auto()  # logits have read the token that they are to predict
     PADDING = auto()  # padding reached a real position, or a reduction
@@ -43,7 +44,7 @@ class Event:
     examples: Labels  # [channel, example]: of elements that it happened to
     pool: "Event | None" = None
     dims: tuple[int, ...] = ()
-    is_doubtful: bool = False  # a statistic that may lack its `dim`
+    doubtful_in: tuple[str, ...] = ()  # calls in which this statistic seems to lack its `dim`
     node: Any = None  # in the trace; set once the call has been recorded
 
     def example(self, code: int) -> Labels:
@@ -61,6 +62,11 @@ class Events(list[Event]):
 
     def of(self, code: int) -> Event:
         return self[(~code & STRONG - 1) >> 8]
+
+
+def is_unshared(codes: Labels) -> Flags:
+    """Of POOLED codes. A statistic's last bit is cleared once it has been copied out to all."""
+    return (codes > SHARED) & (codes % 2 == 1)
 
 
 def examples_of(labels: Labels, where: Flags) -> tuple[Labels, Labels]:

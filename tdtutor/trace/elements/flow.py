@@ -13,7 +13,15 @@ import numpy as np
 from torch import Tensor
 
 from tdtutor.trace.elements import labels as ch
-from tdtutor.trace.elements.events import SHARED, STRONG, Event, Events, Kind, examples_of
+from tdtutor.trace.elements.events import (
+    SHARED,
+    STRONG,
+    Event,
+    Events,
+    Kind,
+    examples_of,
+    is_unshared,
+)
 from tdtutor.trace.elements.labels import Flags, Labels
 from tdtutor.trace.elements.pieces import Pieces
 from tdtutor.trace.elements.shadows import Shadows
@@ -126,11 +134,11 @@ class Flow:
             pool = None if code == SHARED else self.events.of(code)
             stripped = ch.keeping(pooled, ch.PADDING_LEAK, ch.LEAK)
             back = meets & (pooled[ch.POOLED] > SHARED)
-            if code >= STRONG or (pool and _is_one_each(shape, plain)):
+            if code >= STRONG or (pool and code % 2 and _is_one_each(shape, plain)):
                 stripped = ch.with_channel(pooled, ch.POOLED, 0)
                 stripped = ch.merge([plain, stripped])
                 stripped = self.note(stripped, back, Kind.RETURNED, pool=pool)
-            elif pool and pool.is_doubtful and self.operation in ("sub", "div"):
+            elif pool and self.operation in pool.doubtful_in:
                 stripped = self.note(stripped, back, Kind.CENTRED, pooled, pool=pool)
             self.batch.has_statistic |= code < STRONG
             merged = np.maximum(merged, np.where(meets, stripped, pooled))
@@ -143,7 +151,8 @@ class Flow:
         sizes = [each.numel() for each in self.inputs if self.of(each) is not None]
         if not isinstance(result, Tensor) or result.numel() <= sum(sizes):
             return labels
-        return self.as_shared(labels)
+        codes = labels[ch.POOLED]
+        return ch.with_channel(labels, ch.POOLED, codes - (is_unshared(codes) & (codes < STRONG)))
 
     def as_shared(self, labels: Labels) -> Labels:
         if not (codes := labels[ch.POOLED]).any():
@@ -152,10 +161,9 @@ class Flow:
 
     def into_layer(self, labels: Labels) -> Labels:
         """A layer's input is one piece's. A value pooled over pieces is not."""
-        code = int(labels[ch.POOLED].max())
-        if code <= SHARED:
+        if not labels[ch.POOLED].any() or not (pooled := is_unshared(labels[ch.POOLED])).any():
             return labels
-        pooled = labels[ch.POOLED] > SHARED
+        code = int(labels[ch.POOLED][pooled].max())
         labels = ch.with_channel(labels, ch.POOLED, labels[ch.POOLED] * ~pooled)
         return self.note(labels, pooled, Kind.RETURNED, pool=self.events.of(code))
 

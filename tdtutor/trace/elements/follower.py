@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from tdtutor.trace import modes
-from tdtutor.trace.callers import may_run_compiled, route_to
+from tdtutor.trace.callers import Files, callers_of, may_run_compiled, route_to
 from tdtutor.trace.elements import labels as ch
 from tdtutor.trace.elements.carrying import Carrier, quietly
 from tdtutor.trace.elements.events import Event, Kind
@@ -51,6 +51,7 @@ class Follower:
     def __init__(
         self,
         graph: Graph,
+        files: Files,
         is_silenced: Callable[[CallSite], bool],
         is_whole_program: bool = True,
         is_drawn: bool = False,
@@ -66,7 +67,7 @@ class Follower:
         self.is_paused = False
         self.on_new_code: Callable[[], None] = lambda: None
         self.on_nested: Callable[[list[Tensor], Tensor], None] = lambda rows, nested: None
-        self._is_silenced = is_silenced
+        self._is_silenced, self._files = is_silenced, files
         self._live: dict[int, Batch] = {}
         self._carrier = Carrier(self.flow, self._live, self.lose)
         self._ops: dict[object, Op] = {}
@@ -80,6 +81,7 @@ class Follower:
     def mark(self, found: list[Leaf], said: Description, pieces: Pieces | None = None) -> Batch:
         with quietly():
             pieces = pieces or describe(found, said)
+            self._compare_groups(found, pieces)
             batch = self._batch_for(pieces)
             given = [
                 (leaf, self._with_leaks(leaf.value, _fitted(labels, batch)))
@@ -101,6 +103,20 @@ class Follower:
                 self.lose(f"the batch {error}")
             batch.given = [(leaf.path, tuple(leaf.value.shape)) for leaf, _ in given]
         return batch
+
+    def _compare_groups(self, found: list[Leaf], pieces: Pieces) -> None:
+        """Replies that were sampled from marked prompts must be in their prompt's group."""
+        for leaf in found if pieces.group_names and not pieces.row_dim else ():
+            labels, old = self.labels_of(leaf.value) or (None, None)
+            if labels is None or old is None or leaf.value.shape[:1] != (pieces.rows,):
+                continue
+            if old.pieces.rows == len(pieces.group_names) and not labels[ch.POOLED].any():
+                flow = self.flow
+                flow.batch, flow.operation = old, "mark"
+                groups = ch.widened(ch.over(labels, range(1, labels.ndim - 1)), 0, pieces.rows)
+                firsts = np.unique(pieces.owners, return_index=True)[1][pieces.owners]
+                met = flow.check(np.maximum(groups, groups[:, firsts]), Kind.MISGROUPED)
+                self.settle(met, old, self.graph.node_of(leaf.value), counts_padding=False)
 
     def _with_leaks(self, tensor: Tensor, labels: Labels) -> Labels:
         """What leaked before a tensor was stored, sampled and marked again, still has."""
@@ -243,7 +259,7 @@ class Follower:
         if counts_padding and labels.ndim == 1 and labels[ch.PADDING]:
             cleared = ch.with_channel(labels, ch.PADDING, 0)
             labels = self.flow.note(cleared, np.array(True), Kind.PADDED_ROW, labels)
-        counted = labels * (labels[ch.PADDING] == 0)
+        counted = labels * ch.is_real(labels)
         for channel in (ch.LEAK, ch.PADDING_LEAK)[: 1 + counts_padding]:
             if code := int(counted[channel].max()):
                 event = self.flow.events.of(code)
@@ -279,6 +295,12 @@ class Follower:
     def site(self) -> CallSite | None:
         frame = self._users_frame()
         return self.graph.site_of(frame) if frame else None
+
+    def stack(self) -> tuple[CallSite, ...]:
+        """Training and evaluation may get their batches from one helper."""
+        frame = self._users_frame()
+        frames = [frame, *callers_of(frame, self._files)] if frame else []
+        return tuple(map(self.graph.site_of, frames))
 
     def _users_frame(self) -> FrameType | None:
         frame: FrameType | None = sys._getframe(1)

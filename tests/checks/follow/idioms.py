@@ -448,3 +448,53 @@ def leaks_state_from_after_the_rollout():
     old, last = (each.detach() for each in layer(obs))
     new = layer(obs, last)[0]  # fault
     return (new - old).exp().mean()
+
+
+def leaks_best_value_over_rows():
+    """axis/rows-mix"""
+    x, y = rows()
+    best = head(x, 3).detach().max(0, keepdim=True).values  # fault
+    return F.mse_loss(head(x, 3), y[:, None] + 0.9 * best * (y > 0)[:, None])
+
+
+def leaks_deviation_across_groups():
+    """group/groups-mix"""
+    x, reward, _ = groups()
+    by_group = reward.view(-1, 4)
+    advantage = (by_group - by_group.mean(1, True)) / by_group.std(0, keepdim=True)  # fault
+    return (head(x) * advantage.flatten()).mean()
+
+
+def leaks_replies_to_other_prompts():
+    """group/copies-misplaced"""
+    prompts = mark(torch.randn(3, D))
+    logits = head(prompts, 5).repeat(4, 1)  # fault
+    replies = torch.distributions.Categorical(logits=logits).sample()
+    mark(replies, groups=torch.arange(12) // 4)
+    return embed(replies).mean()
+
+
+def leaks_reset_of_every_row():
+    """episode/ends-every-row"""
+    obs, _, done = rollout()
+    cell, state, total = nn.GRUCell(D, D), torch.zeros(B, D), 0
+    for t in range(T):
+        state = cell(obs[:, t], state)
+        total = total + state.mean()
+        state = torch.where(done[:, t].bool().any(), 0.0, state)  # fault
+    return total
+
+
+def sound_replies_to_their_prompts():
+    prompts = mark(torch.randn(3, D))
+    logits = head(prompts, 5).repeat_interleave(4, 0)
+    replies = torch.distributions.Categorical(logits=logits).sample()
+    mark(replies, groups=torch.arange(12) // 4)
+    return embed(replies).mean()
+
+
+def sound_branch_on_any_end():
+    obs, reward, done = rollout()
+    if done.bool().any().item():
+        reward = returns_of(reward, done)
+    return F.mse_loss(head(obs), reward)

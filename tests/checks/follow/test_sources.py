@@ -155,3 +155,20 @@ def test_the_flags_of_run_and_pytest(tmp_path):
     assert "Row 0 and row 3 meet in `softmax`" in output + errors
     code, output, _ = outcome([sys.executable, "-m", "pytest", "--tdtutor-follow"], tmp_path)
     assert code == 1 and "Row 0 and row 3 meet in `softmax`" in output
+
+
+def test_evaluation_is_followed_though_it_shares_a_helper_with_training():
+    def batch():
+        return mark(torch.rand(4, 2))
+
+    with watch(follow=True) as found:
+        for _ in range(9):
+            train(batch())
+        print(batch().softmax(0)[0, 0].item())
+    assert found.findings
+
+
+def test_a_token_that_is_picked_from_the_padding():
+    ids = torch.tensor([[4, 2, 5], [0, 0, 5]])
+    last = follow(lambda ids: ids[range(2), (ids != 0).sum(1) - 1], ids, mask=ids != 0)
+    assert last.findings[0].rule == "padding/leaks"

@@ -21,6 +21,7 @@ from tdtutor.trace.elements.rules.table import (
     without_zero_padding,
 )
 
+_EXTREMES = ("max", "min", "amax", "amin")
 _FEWEST_TARGETS = 4  # that all equal the latest token read, before it is no coincidence
 
 
@@ -89,26 +90,34 @@ def statistic(
         return elementwise(flow, out, input, dim)
     dims, labels = dims_of(dim, input.ndim), flow.of(input)
     assert labels is not None
-    is_mean = flow.operation == "mean"
-    kind = Kind.PART if is_mean and _crosses_groups(flow, input, dims) else Kind.STATISTIC
-    if flow.operation in ("any", "all", "max", "min", "amax", "amin") and not labels[ch.STEP].any():
+    kind = Kind.PART if _crosses_groups(flow, input, dims) else Kind.STATISTIC
+    if flow.operation in ("any", "all", *_EXTREMES) and not labels[ch.STEP].any():
+        if flow.operation == "any" and flow.batch.pieces.ends is not None and not out.ndim:
+            whole = ch.over(labels, dims)  # `done.any()`, which is a leak if it then masks data
+            return without(flow.note(whole, ch.mixes_rows(whole), Kind.ALONG), dims)
         kind = Kind.SUM  # bookkeeping on flags, which `pool` lets go
-    has_features = input.numel() > flow.batch.pieces.real.size
-    is_doubtful = (is_mean and input.requires_grad) or (
-        flow.batch.doubts_statistics
-        and has_features
-        and not flow.operation.startswith(("std", "var"))
-    )
-    pooled = flow.pool(labels, dims, kind, is_doubtful=is_doubtful)
+    pooled = flow.pool(labels, dims, kind, doubtful_in=_doubts(flow, input, dims))
     return _shaped(pooled, dims, keepdim, out)
 
 
+def _doubts(flow: Flow, input: Tensor, dims: tuple[int, ...]) -> tuple[str, ...]:
+    """Centring and scaling are what a statistic is for, unless its `dim` seems to be missing."""
+    name, batch = flow.operation, flow.batch
+    has_features = input.numel() > batch.pieces.real.size
+    is_strict = batch.doubts_statistics and has_features and not name.startswith(("std", "var"))
+    found = ("sub", "div") if is_strict or (name == "mean" and input.requires_grad) else ()
+    # As when a TD target takes the best value over the rows, not over the actions.
+    return (*found, "add") if name in ("max", "amax") and len(dims) < input.ndim else found
+
+
 def _crosses_groups(flow: Flow, input: Tensor, dims: tuple[int, ...]) -> bool:
-    """A mean of one value a row, over several groups that have not been centred, is a baseline."""
+    """Of one value a row. A mean over groups that have not been centred is a wrong baseline."""
     pieces, labels = flow.batch.pieces, flow.of(input)
     if not pieces.group_names or input.numel() != pieces.rows or labels is None:
         return False
     is_of_all = all(input.shape[dim] == 1 or dim in dims for dim in range(input.ndim))
+    if flow.operation != "mean":
+        return not is_of_all  # It is of some rows of each group.
     if is_of_all and not flow.batch.baseline_is_per_group:
         return False
     owners = np.broadcast_to(labels[ch.HIGHEST], input.shape).ravel()
