@@ -82,12 +82,13 @@ class Course:
         return next((lesson for lesson in self.lessons if lesson.notebook == notebook), None)
 
     def lessons_for(self, rule: str) -> list[Lesson]:
-        """The lessons that teach a rule's findings, in course order."""
-        return [
+        """The lessons that teach a rule's findings, in course order. One that names it leads."""
+        teaching = [
             lesson
             for lesson in self.lessons
             if any(fnmatchcase(rule, pattern) for pattern in lesson.rules)
         ]
+        return sorted(teaching, key=lambda lesson: rule not in lesson.rules)
 
     def exercise_file(self, exercise_id: str) -> Path:
         return self.folder / "exercises" / f"{exercise_id}.py"

@@ -52,6 +52,25 @@ def test_other_rules_name_the_built_in_lesson_without_a_path(team_course):
     assert linked("unheard-of/rule").lesson is None
 
 
+@pytest.mark.parametrize(
+    ("rule", "lesson"),
+    [
+        ("axis/sub-envs-mix", "wrong_axis"),
+        ("causal/reads-future", "label_shift"),
+        ("diff/gradients", "method"),
+        ("key/missing", "key_wiring"),
+        ("last-batch/one-row", "silent_broadcast"),
+        ("last-batch/short", "last_batch"),
+        ("packing/documents-mix", "packing"),
+        ("precision/half-overflow", "precision"),
+        ("ranks/collective-timeout", "ranks"),
+        ("shift/", "label_shift"),
+    ],
+)
+def test_a_rule_links_to_the_lesson_that_names_it_or_else_its_family(team_course, rule, lesson):
+    assert linked(rule).lesson == lesson
+
+
 def test_a_broken_manifest_costs_no_finding(team_course):
     (team_course / "course.toml").write_text("format = ")
     assert linked("storage/layout").lesson == "replay_storage"
