@@ -71,6 +71,13 @@ def by_hand(items, shopper):
     return {"allowed": allowed, "positions": positions, "targets": targets}
 
 
+def same_keys(got, wanted):
+    """Names the first wrong query, which is easier to read than two whole masks."""
+    if isinstance(got, torch.Tensor) and (got.shape, got.dtype) == (wanted.shape, wanted.dtype):
+        for row, query in (got != wanted).any(2).nonzero().tolist():
+            same(got[row, query], wanted[row, query], f"allowed[{row}, {query}]")
+
+
 def check(answer):
     for label, rows in CASES:
         shopper = torch.tensor(rows)
@@ -82,6 +89,8 @@ def check(answer):
             assert is_triple, "Return three tensors: `allowed, positions, targets`."
             for got, (name, wanted) in zip(result, expected.items(), strict=True):
                 with hints(*HINTS_FOR[name]):
+                    if name == "allowed":
+                        same_keys(got, wanted)
                     same(got, wanted, name)
 
 

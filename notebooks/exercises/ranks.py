@@ -24,6 +24,9 @@ HANG_HINTS = [
     "A rank with no real clips must still join each `total`, with sums of 0.",
 ]
 
+# A picture of one call would show the stand-in's replays, and not the ranks.
+DIAGNOSE = False
+
 DEBRIEF = (
     "The padding is at the end of the sampler's list whether or not it shuffles, so each rank can "
     "drop its own repeats without an id. Sums and counts can be added over ranks in any split, "
@@ -100,7 +103,7 @@ def check(answer):
             hints(*(PADDING_HINTS if size % world_size else HINTS)),
         ):
             for rank, rate in run_ranks(answer, shards, size).items():
-                same(rate, expected, f"the rate on rank {rank}")
+                same(rate, expected, f"rates[{rank}]")
 
 
 def count_the_repeats(errors, words, rank, world_size, size, total):
