@@ -99,10 +99,10 @@ class Map:
         tracks = ["minmax(min-content, max-content)"] * len(board.knobs)
         tracks += ["minmax(5em, 8.5em)"] * len(board.sources)
         grid = ui.GridBox(children, layout={"grid_template_columns": " ".join(tracks)})
-        reveal = widgets.button("Reveal all", self._reveal_all)
-        advice = ui.HTML(markup.faint(f"Guess what is under each {COVERED}, then try it."))
-        self._footer = widgets.styled(ui.HBox([reveal, advice] * self._is_covered), "actions")
-        self.box = ui.VBox([widgets.styled(grid, "map"), self._footer])
+        self._reveal = widgets.button("Reveal all", self._reveal_all)
+        self._advice = ui.HTML(markup.faint(f"Guess what is under each {COVERED}, then try it."))
+        footer = widgets.styled(ui.HBox([self._reveal, self._advice] * self._is_covered), "actions")
+        self.box = ui.VBox([widgets.styled(grid, "map"), footer])
 
     def move_to(self, state: State) -> None:
         left, self._current = self._current, state
@@ -128,8 +128,8 @@ class Map:
         self._is_covered = False
         for state in self._cells:
             self._draw(state)
-        # Hidden and not removed, so that what is below it does not jump.
-        self._footer.layout.visibility = "hidden"
+        # The button stays: hiding it would drop the focus, and Shift+Enter would do nothing.
+        self._reveal.description, self._advice.value = "All revealed", ""
 
     def _draw(self, state: State) -> None:
         cell = self._cells[state]

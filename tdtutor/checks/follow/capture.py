@@ -95,7 +95,7 @@ class _Open:
     depth: int = 0
     run: Run | None = None
     loops: list[Loop] = field(default_factory=list)
-    latest: Tensor | None = None  # made by the running statement
+    has_used_torch: bool = False  # in the running statement
 
 
 class Capture:
@@ -228,10 +228,8 @@ class Capture:
             last = call.run
         else:
             self._finish(call, frame)
-        if last and (shots := self.shots(source.returned_by(last.node, value))):
-            last.shots = shots
-        elif last is call.run:
-            self._finish(call, frame)
+        if last:
+            last.shots = self.shots(source.with_numbers(source.returned_by(last.node, value)))
         if call.block.has_focus and call.depth == self.has_driver:
             self.on_result(value)
         self._take_events(call)
@@ -246,7 +244,7 @@ class Capture:
             _block_of(call).items.append(loop := Loop(header))
             loop.passes.begin()
             loops.append(loop)
-        call.run, call.latest = Run(node), None
+        call.run, call.has_used_torch = Run(node), False
         _block_of(call).items.append(call.run)
 
     def _finish(self, call: _Open, frame: FrameType) -> None:
@@ -258,10 +256,8 @@ class Capture:
                 self._open = {f: each for f, each in self._open.items() if each.depth <= call.depth}
             return
         if isinstance(run.node, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Expr):
-            run.shots = self.shots(source.written_by(run.node, frame))
-            run.shots = run.shots or self.shots([Named("", call.latest)])
-        elif isinstance(run.node, ast.Return | ast.expr):
-            run.shots = self.shots([Named("", call.latest)])
+            written = source.written_by(run.node, frame)
+            run.shots = self.shots(source.with_numbers(written) if call.has_used_torch else written)
 
     def _take_events(self, call: _Open) -> list[Event]:
         events = self.follower.flow.events[self._seen :]
@@ -285,7 +281,7 @@ class Capture:
         call = self._open.get(frame) or self._call_at(frame)
         if call is None or call.run is None:
             return
-        call.latest = made if isinstance(made, Tensor) else None
+        call.has_used_torch = True
         if len(self.follower.flow.events) > self._seen:
             events = self._take_events(call)
             if len(call.run.midway) < _MOST_MIDWAY:

@@ -4,8 +4,11 @@ import ast
 import functools
 import inspect
 from collections.abc import Iterator
+from numbers import Real
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from tdtutor.adapters.objects import state_of
 from tdtutor.adapters.syntax import ancestry_of, called_name, parent_of, receiver_of, source_of_file
@@ -127,6 +130,14 @@ def written_by(statement: ast.AST | None, frame: FrameType) -> list[Named]:
         elif call.func.attr in _WRITERS or call.func.attr.endswith("_"):
             targets = [receiver]
     return list(_variables(targets[0], frame))
+
+
+def with_numbers(values: list[Named]) -> list[Named]:
+    """Python's numbers as arrays, which are drawn."""
+    return [
+        each._replace(value=np.array(each.value)) if isinstance(each.value, Real) else each
+        for each in values
+    ]
 
 
 def read_by(node: ast.AST | None, frame: FrameType) -> list[Named]:

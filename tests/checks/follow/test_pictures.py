@@ -84,6 +84,16 @@ def test_padding_is_told_from_what_it_reaches():
     assert "B:2 B:0 B:0" in fix and fix.endswith("mask.sum(1) [2] A:2 B:2")
 
 
+def test_a_python_number_is_drawn_as_itself_and_not_as_the_lines_last_tensor():
+    def score(x):
+        total = x.sum().item() + 5
+        name = str(x.mean())
+        return 0.25 if (x > 0).any() else name
+
+    text = words(follow(score, torch.ones(2)).picture)
+    assert text.endswith("+ 5 [] 7 return 0.25 if (x > 0).any() else name [] 0.25")
+
+
 def test_a_later_write_changes_no_earlier_line():
     def twice(x):
         y = x * 2
