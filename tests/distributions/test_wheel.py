@@ -33,4 +33,4 @@ def test_a_wheel_holds_all_that_start_and_author_new_need(tmp_path):
     lessons = json.loads(run("list", "--json"))
     assert len(lessons) == len(list((ROOT / "notebooks").glob("[0-9][0-9]_*.ipynb"))) - 1
     assert all((tmp_path / "mine" / lesson["notebook"]).is_file() for lesson in lessons)
-    assert (tmp_path / "mine" / "figures" / "batch_dims.svg").is_file()
+    assert (tmp_path / "mine" / "figures" / "batch_dims_stacks.svg").is_file()
