@@ -80,7 +80,7 @@ def with_picture(definition: Definition, answer: object, failed: Grade) -> Grade
     if (again.outcome.status, again.failed_case) != (failed.outcome.status, failed.failed_case):
         return failed
     # Unless the check marked them, the first dim may not be rows, and mixing along it may be meant.
-    picture = drawer.picture(False) if drawer.has_marked_arguments else again.outcome.elements
+    picture = drawer.picture(definition.diagnoses and not drawer.has_marked_arguments)
     return replace(failed, outcome=replace(failed.outcome, elements=picture))
 
 

@@ -40,6 +40,12 @@ class Board:
     def first_variant(self) -> str:
         return next(iter(self.sources))
 
+    def base_of(self, variant: str) -> str:
+        """What this variant is a diff against. Between plain values, a diff says nothing."""
+        sources = self.sources.values()
+        is_code = any("\n" in each or each.startswith(("lambda", "def ")) for each in sources)
+        return self.first_variant if is_code else variant
+
     def opening(self) -> State:
         """The first variant's first failure, since that is what the others are meant to fix."""
         failed = (state for state, outcome in self.outcomes.items() if outcome.status != "ok")
@@ -101,7 +107,7 @@ def comparison_text(board: Board) -> str:
         grid.append([board.describe(setting), *marks])
     blocks = [*board.notes, columns(grid), pending_note(board)]
     for variant, source in board.sources.items():
-        lines = listing(board.sources[board.first_variant], source)
+        lines = listing(board.sources[board.base_of(variant)], source)
         parts = [f"{line.sign} {line.text}" for line in lines if line.sign != " "]
         for outcome, states in _grouped(board, variant, board.outcomes.__getitem__).items():
             where = _where(board, states)
@@ -215,12 +221,12 @@ def _where(board: Board, states: list[State]) -> str:
 
 
 def _title(board: Board, variant: str) -> str:
-    first = board.first_variant
+    first = board.base_of(variant)
     return variant if variant == first else f"{variant}, against {first}"
 
 
 def _lines(board: Board, state: State) -> list[Line]:
-    pair = [(board.first_variant, state[1]), state]
+    pair = [(board.base_of(state[0]), state[1]), state]
     before, after = (board.sources[variant] for variant, _ in pair)
     return listing(before, after, [board.outcomes.get(each) for each in pair])
 

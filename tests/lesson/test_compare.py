@@ -279,3 +279,8 @@ def test_a_workers_traceback_is_cut_to_its_last_line():
     first, last = compare(call, {"load": load}).outcome("load").text.splitlines()
     assert "DataLoader worker" in first
     assert last.startswith("RuntimeError: ")
+
+
+def test_plain_values_get_no_diff():
+    text = repr(compare(lambda size: size + 1, {"none": 0, "four": 4}))
+    assert "against" not in text and "- 0" not in text and "5" in text
