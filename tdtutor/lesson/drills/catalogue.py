@@ -6,7 +6,6 @@ a drill needs no torch, and gives the same one on every machine.
 
 import hashlib
 import json
-from collections import Counter
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -114,9 +113,11 @@ def was_given(drill: Drill, workspace: Workspace) -> bool:
     return _kept_file(drill.id, workspace).is_file()
 
 
-def programs_given(workspace: Workspace) -> Counter[str]:
-    given = (kept(path.stem, workspace) for path in _kept_file("", workspace).parent.glob("*.json"))
-    return Counter(drill.program for drill in given if drill)
+def given(workspace: Workspace) -> list[Drill]:
+    """Oldest first."""
+    paths = _kept_file("", workspace).parent.glob("*.json")
+    in_order = sorted(paths, key=lambda path: path.stat().st_mtime_ns)
+    return [drill for path in in_order if (drill := kept(path.stem, workspace))]
 
 
 def kept(drill_id: str, workspace: Workspace) -> Drill | None:

@@ -1,6 +1,7 @@
 """Which drill comes next."""
 
 import random
+from collections import Counter
 
 from tdtutor.course.manifest import Course, Lesson, suggestion
 from tdtutor.course.progress import Standing, standings
@@ -28,9 +29,14 @@ def choose(course: Course, workspace: Workspace, seed: int | None, kind: str | N
     ready = [drill for drill in drills if drill.bug.kind in weights]
     pool = [drill for drill in ready if not catalogue.was_given(drill, workspace)] or ready
     # A program that is known can be solved by spotting what changed in it.
-    visits = catalogue.programs_given(workspace)
+    earlier = catalogue.given(workspace)
+    visits = Counter(drill.program for drill in earlier)
     fewest = min(visits[drill.program] for drill in pool)
     pool = [drill for drill in pool if visits[drill.program] == fewest]
+    for last in earlier[-1:]:
+        if not last.is_silent:  # A traceback often gives the bug away, and trains no method.
+            pool = [drill for drill in pool if drill.is_silent] or pool
+        pool = [drill for drill in pool if drill.bug.kind != last.bug.kind] or pool
     kinds = sorted({drill.bug.kind for drill in pool})
     (chosen,) = random.choices(kinds, [weights[each] for each in kinds])
     return random.choice([drill for drill in pool if drill.bug.kind == chosen])

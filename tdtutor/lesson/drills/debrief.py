@@ -28,12 +28,13 @@ _PIECES |= dict.fromkeys(("episode", "recurrent", "packing"), "ends")
 
 def debrief(drill: Drill) -> Iterator[Part | str]:
     bug = drill.bug
-    yield f"{KINDS[bug.kind].hint} It was in `{bug.function}`:"
+    yield f"{KINDS[bug.kind].hint} In `{bug.function}`, the bug (-) and last week's code (+):"
     yield views.diff(bug)
     experiment = list(_experiment(drill))
     yield from experiment
     yield _labelled("By hand" if experiment else _SHORTEST, KINDS[bug.kind].by_hand)
-    yield from _picture(drill)
+    if not _fails_on_its_line(drill):  # The data is then not what is wrong.
+        yield from _picture(drill)
     for link in lessons_for(f"{bug.kind}/").values():
         yield Part(f"Lesson: {link.title}", markup.line(f"<b>Lesson:</b> {link_html(link)}"))
     yield "For another, press New drill in the course panel, or run `tdtutor drill`."
@@ -44,11 +45,11 @@ def _experiment(drill: Drill) -> Iterator[Part | str]:
     bug = drill.bug
     if best := detecting.shortest(drill):
         does = "names the faulty line" if best.rank is not None else "flags the bug"
-        yield _labelled(_SHORTEST, f"Before the fix, this {does}.")
+        yield _labelled(_SHORTEST, f"With the bug in place, this {does}:")
         yield views.verbatim(best.code)
         yield Part(best.finding.cause, markup.line(markup.faint(best.finding.cause)))
     elif _fails_on_its_line(drill):
-        yield _labelled(_SHORTEST, "Run `main(0)`. The program's last line in the traceback is it.")
+        yield _labelled(_SHORTEST, "Run `main(0)`. It fails on the faulty line itself.")
     elif (parting := first_parting(drill)) and (parting.number == 1 or bug.kind != "diff"):
         subject = f"`{parting.name}` after that line"
         if parting.name.partition("[")[0] == "result":

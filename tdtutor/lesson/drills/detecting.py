@@ -150,18 +150,26 @@ def _watched(source: str, follow: bool) -> tuple[list[Finding], list[Finding]]:
     return list(seen.findings), list(tdtutor.diagnose(error).findings) if error else []
 
 
-@lru_cache(maxsize=8)
+@lru_cache(maxsize=4)
+def _program(source: str) -> Namespace:
+    return behaviour.load(source)
+
+
+# Finding a function's inputs takes a whole run, so the experiments on it share them.
+_inputs_of = lru_cache(maxsize=8)(inputs_of)
+
+
 def _inputs(source: str, name: str) -> dict[str, Any]:
     with suppress(Exception):
-        return inputs_of(function_in(behaviour.load(source), name))
+        return _inputs_of(function_in(_program(source), name))
     return {}
 
 
 def evaluate(code: str, source: str) -> Any:
     """What a cell shows in the notebook of this program."""
     tools = {name: getattr(tdtutor, name) for name in ("check_batch", "check_env")}
-    names: Namespace = {"torch": torch, "drill": SimpleNamespace(inputs=inputs_of), **tools}
-    names |= behaviour.load(source)
+    names: Namespace = {"torch": torch, "drill": SimpleNamespace(inputs=_inputs_of), **tools}
+    names |= _program(source)
     *steps, last = code.split("\n")
     with behaviour.quiet():
         exec("\n".join(steps), names)

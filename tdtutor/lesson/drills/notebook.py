@@ -24,7 +24,6 @@ not study them yet: let the six steps below tell you which lines to read."""
 _SETUP = """\
 import torch
 import torchrl.modules
-from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import tdtutor
 from tdtutor import check_batch, check_env, diagnose, follow, show, watch
@@ -38,8 +37,7 @@ _REPEAT = """\
 ## 1. Make it repeat
 
 Run this twice. Does it go wrong in the same way? Which figures changed, and from which step? \
-The code behind a figure that did not change is probably sound. If it raises, run `diagnose()` \
-in a new cell."""
+The code behind a figure that did not change is probably sound."""
 _SHRINK = """\
 ## 2. Shrink it
 
@@ -54,6 +52,9 @@ classes is near `log(n)`. A probability lies between 0 and 1. A loss that falls 
 results get worse has seen the answer. The gradient's norm, below, should not vanish, jump or \
 grow at every step."""
 _NORMS = """\
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+
 def note_norm(optimizer, *_):
     grads = [p.grad for group in optimizer.param_groups for p in group["params"]]
     norms.append(torch.nn.utils.get_total_norm([g for g in grads if g is not None]))
@@ -63,6 +64,23 @@ norms = []
 with register_optimizer_step_pre_hook(note_norm):
     main(0)
 print("The gradient's norm, step by step:", *(f"{norm:.2g}" for norm in norms[:12]))"""
+_REPEAT_ERROR = """\
+## 1. Make it repeat
+
+Run this, and find the program's last line in the traceback. That is where the bug showed, which \
+may be far from where it is. Then run `diagnose()` in a new cell. If you can now say why it \
+failed, go to step 6."""
+_SHRINK_ERROR = """\
+## 2. Shrink it
+
+Give a size from the program's first cell another value here, and run `main(0)` again. Does the \
+error stay? A number in its message that moves with a size tells you which dim it is. Running \
+the program's first cell again puts the sizes back."""
+_SIGNS_ERROR = """\
+## 3. Read its vital signs
+
+For an error, these are shapes, dtypes and keys. Write down what the failing function should be \
+given, and then look at what it was given last."""
 _HYPOTHESIS = """\
 ## 4. State a hypothesis, and try to refute it
 
@@ -84,7 +102,7 @@ function or method `f` has in `main(0)`, by name.
 _BISECT = """\
 ## 5. Bisect
 
-No suspect yet? Pick a function halfway between the data and the bad figure, and look at \
+No suspect yet? Pick a function halfway between the data and the symptom, and look at \
 `drill.inputs(f)`, or at `show(drill.inputs(f))` for the shapes. If they are right, the bug comes \
 later. Halve again, down to one line."""
 _FIX = """\
@@ -101,13 +119,23 @@ def test_the_fix():
 
 
 drill.check_test(test_the_fix)"""
-_METHOD = [
+_FOR_A_CURVE = [
     ("markdown", _REPEAT),
     ("code", "drill.compare(main(0))"),
     ("markdown", _SHRINK),
     ("code", "# Set a size, and then: drill.compare(main(0))"),
     ("markdown", _SIGNS),
     ("code", _NORMS),
+]
+_FOR_AN_ERROR = [
+    ("markdown", _REPEAT_ERROR),
+    ("code", "drill.compare(main(0))"),
+    ("markdown", _SHRINK_ERROR),
+    ("code", "# Set a size, and then: main(0)"),
+    ("markdown", _SIGNS_ERROR),
+    ("code", "# show(drill.inputs(the_failing_function))"),
+]
+_FOR_BOTH = [
     ("markdown", _HYPOTHESIS),
     ("code", "# Hypothesis:\n# It is refuted if:"),
     ("markdown", _BISECT),
@@ -177,7 +205,8 @@ def notebook_of(drill: Drill) -> Notebook:
         ("code", _SETUP.format(id=drill.id)),
         ("markdown", "## The program"),
         *(("code", cell) for cell in program_cells(drill.planted)),
-        *_METHOD,
+        *(_FOR_A_CURVE if drill.is_silent else _FOR_AN_ERROR),
+        *_FOR_BOTH,
     ]
     first, *rest = (_cell(number, *text) for number, text in enumerate(texts))
     kernel = {"display_name": "Python 3", "language": "python", "name": "python3"}

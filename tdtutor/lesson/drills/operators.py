@@ -169,8 +169,8 @@ KINDS = {
         Operator("torch.cat", "torch.stack", line=" for ", place="packed", raises="stack expects"),
     ),
     "api": _kind(
-        "A call is written for another version of its library, or misspells an option.",
-        "Put the call beside the installed `inspect.signature`.",
+        "A call or a key is written for another version of its library, or is misspelled.",
+        "Ask the installed library: print `inspect.signature(f)`, or the keys of what it returns.",
         Operator("batch_size=X", "batch_size=X, _run_checks=False", call="TensorDict"),
         Operator("batch_size=X", "batchsize=X", call="TensorDict"),
         Operator("X, _ = ENV.reset(seed=S)", "X = ENV.reset(seed=S)"),

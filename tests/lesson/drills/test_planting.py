@@ -137,7 +137,7 @@ def test_notebooks_of_one_program_differ_only_in_symptom_id_and_planted_cell(mon
             ast.Module(ast.parse(drill.planted).body[1:], [])
         )
         notebook = notebook_of(drill)
-        first = first_of.setdefault(drill.program, notebook)
+        first = first_of.setdefault((drill.program, drill.is_silent), notebook)
         assert notebook["metadata"] == first["metadata"]
         others = list(zip(notebook["cells"], first["cells"], strict=True))[2:]
         assert sum(one != other for one, other in others) <= 2

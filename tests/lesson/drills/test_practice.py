@@ -106,9 +106,12 @@ def test_no_program_returns_while_another_is_unseen(learner):
     opening = {"batch-size", "last-batch", "api"}
     drills = catalogue.course_drills(BUILTIN)[0]
     programs = {drill.program for drill in drills if drill.bug.kind in opening}
+    given = []
     for _ in programs:
-        catalogue.keep(choosing.choose(BUILTIN, learner, None, None), learner)
-    assert len(programs) >= 5 and catalogue.programs_given(learner) == Counter(programs)
+        given.append(choosing.choose(BUILTIN, learner, None, None))
+        catalogue.keep(given[-1], learner)
+    assert len(programs) >= 5 and {drill.program for drill in given} == programs
+    assert given[0].is_silent or given[1].is_silent
 
 
 def test_the_notebook_opens_with_the_curve(drill):
@@ -174,7 +177,7 @@ def test_a_drill_from_first_check_to_debrief(drill, tmp_path):
 
     fixed = practice.check(main_of(drill.planted.replace("- targets", "- targets[:, None]")))
     assert fixed and f"+ {drill.bug.sound.strip()}" in repr(fixed)
-    assert "names the faulty line.\nwith watch(values=True) as seen:" in repr(fixed)
+    assert "names the faulty line:\nwith watch(values=True) as seen:" in repr(fixed)
     assert 'href="../01_first.ipynb"' in fixed.html()
     assert steps(tmp_path) == ["failed", "hint", "hint", "hint", "passed"]
     assert strengths(Workspace(tmp_path / "mine").log().events)["broadcast"].solved == 1
