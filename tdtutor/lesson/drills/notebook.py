@@ -11,6 +11,7 @@ from tdtutor.course.manifest import Course
 from tdtutor.course.notebooks import Cell, Notebook, notebook_bytes
 from tdtutor.course.strength import Attempt
 from tdtutor.course.workspace import Workspace
+from tdtutor.errors import UserError
 from tdtutor.lesson.drills import catalogue
 from tdtutor.lesson.drills.catalogue import Drill
 from tdtutor.lesson.drills.choosing import choose
@@ -161,7 +162,7 @@ def notebooks_in(workspace: Workspace) -> list[Path]:
 
 def summary_of(path: Path, workspace: Workspace, attempts: dict[str, Attempt]) -> str:
     """A notebook's program, and how far the learner got. It does not give the kind away."""
-    with suppress(OSError):
+    with suppress(OSError, UserError):
         found = re.search(rb'tdtutor\.drill\(\\"(\w+)', path.read_bytes())
         if found and (drill := catalogue.kept(found[1].decode(), workspace)):
             ending = attempts[drill.id].ending if drill.id in attempts else ""
