@@ -153,7 +153,8 @@ def test_a_finding_uses_the_readers_names_and_line():
     assert finding.key == "returns"
     assert "`returns` of shape [4, 1] meets `values.detach()` of shape [4]" in finding.cause
     assert finding.line.text == "returns - values.detach()"
-    assert finding.cause in repr(w) and "returns" in w._repr_mimebundle_()["text/html"]
+    assert finding.cause in " ".join(repr(w).split())
+    assert "returns" in w._repr_mimebundle_()["text/html"]
 
 
 def test_a_loss_quotes_its_arguments():

@@ -420,6 +420,13 @@ def batches_stacked_and_not_concatenated():
     F.cross_entropy(logits, torch.randint(2, (12,)))
 
 
+@expects("at other times it gave [2]")
+def sliding_window_that_runs_past_the_end():
+    for start in range(1, 5):
+        window = torch.rand(5)[start : start + 2]  # FAULT
+        window @ torch.zeros(2)
+
+
 def normal_head():
     network = nn.Sequential(nn.Linear(3, 2), NormalParamExtractor())
     return TensorDictModule(network, ["observation"], ["loc", "scale"]), ["loc", "scale"]

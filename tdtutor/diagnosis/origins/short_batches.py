@@ -13,6 +13,7 @@ from tdtutor.diagnosis.scene import Scene
 from tdtutor.trace import operations as ops
 from tdtutor.trace.arguments import Opaque
 from tdtutor.trace.axes import Axis, How
+from tdtutor.trace.graph import TensorNode
 from tdtutor.trace.source import assignments_behind, expression_at, line_of, measures_a_tensor
 
 
@@ -66,7 +67,7 @@ def _full_size(scene: Scene, side: Side, link: Link) -> int:
     is_collated = node.library == "torch.utils.data" and dim == 0 and link.source.how is How.NEW
     is_cut = link.source.how is How.RESIZED and node.name in ops.SPLITS
     if side.conflict.is_odd is None:  # An odd entry that a slice cut short may be any window.
-        is_cut |= link.source.how is How.RESIZED and _is_last_slice(link)
+        is_cut |= link.source.how is How.RESIZED and _is_last_slice(scene, link)
         is_cut |= node.name in ("stack", "tensor") and link.source.how is How.NEW and not dim
     alike = [e for e in scene.results_like(node) if len(e.shape) == len(node.shape)]
     others = {each.shape[dim] for each in alike} - {link.axis.size}
@@ -74,17 +75,20 @@ def _full_size(scene: Scene, side: Side, link: Link) -> int:
     return full if (is_collated or is_cut) and len(others) == 1 and full > link.axis.size else 0
 
 
-def _is_last_slice(link: Link) -> bool:
+def _is_last_slice(scene: Scene, link: Link) -> bool:
     """Batches follow each other, and the last runs past the end. Sliding windows overlap."""
     size, index = link.source.inputs[0].size, link.node.arguments.get("index")
     if type(index) is Opaque:  # A minibatch's indices were cut outside torch.
         return index.dtype != "bool"
-    return any(
-        type(cut.start) is type(cut.stop) is int
-        and cut.stop > size > cut.start > 0
-        and cut.start % (cut.stop - cut.start) == 0
-        for cut in slices_in(link.node)
-    )
+    if not any(stop > size > start > 0 for start, stop in _spans(link.node)):
+        return False
+    spans = (span for each in scene.results_like(link.node) for span in _spans(each))
+    return all(start % (stop - start) == 0 for start, stop in spans)
+
+
+def _spans(node: TensorNode) -> list[tuple[int, int]]:
+    cuts = (cut for cut in slices_in(node) if type(cut.start) is type(cut.stop) is int)
+    return [(cut.start, cut.stop) for cut in cuts if cut.stop > cut.start]
 
 
 def _numbers(arguments: dict[str, Any]) -> list[int]:

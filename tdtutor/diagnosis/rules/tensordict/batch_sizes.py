@@ -81,7 +81,8 @@ def leaf_against_batch_size(scene: Scene, check: LeafCheck) -> Explanation | Non
         fix = "Check whether this is one item, which has `batch_size=[]`, or a batch of one, "
         fix += "whose every leaf needs that dim."
     elif batch[0] in shape[1:] and set(batch) <= set(shape):
-        fix = "Check the order of its dims. `transpose` or `movedim` reorders them; a `reshape` "
+        fix = "Check whether the `batch_size` or the tensor has its dims in the wrong order. "
+        fix += "`transpose` or `movedim` reorders a tensor's; a `reshape` "
         fix += "would fit, and scramble the values."
     # Where other leaves fit, this one is odd. Where none does, the `batch_size` is.
     siblings = [
