@@ -13,6 +13,7 @@ from tdtutor.lesson.drills.catalogue import Drill
 from tdtutor.lesson.drills.operators import KINDS
 
 OPENING_KINDS = 3  # offered until a lesson is solved
+SILENT_SHARE = 0.75  # at least, where the unseen programs have silent drills
 
 
 def choose(course: Course, workspace: Workspace, seed: int | None, kind: str | None) -> Drill:
@@ -33,10 +34,16 @@ def choose(course: Course, workspace: Workspace, seed: int | None, kind: str | N
     visits = Counter(drill.program for drill in earlier)
     fewest = min(visits[drill.program] for drill in pool)
     pool = [drill for drill in pool if visits[drill.program] == fewest]
+    # A traceback often gives its bug away, and trains no method. So errors are the exception.
+    silent = [drill for drill in pool if drill.is_silent]
+    has_new_kind = {drill.bug.kind for drill in silent} - {drill.bug.kind for drill in earlier}
+    follows_error = earlier and not earlier[-1].is_silent
+    if has_new_kind or follows_error or random.random() < SILENT_SHARE:
+        pool = silent or pool
     for last in earlier[-1:]:
-        if not last.is_silent:  # A traceback often gives the bug away, and trains no method.
-            pool = [drill for drill in pool if drill.is_silent] or pool
         pool = [drill for drill in pool if drill.bug.kind != last.bug.kind] or pool
+        edit = last.bug.sound.strip()
+        pool = [drill for drill in pool if drill.bug.sound.strip() != edit] or pool
     kinds = sorted({drill.bug.kind for drill in pool})
     (chosen,) = random.choices(kinds, [weights[each] for each in kinds])
     return random.choice([drill for drill in pool if drill.bug.kind == chosen])

@@ -16,7 +16,7 @@ def complaint(symptom: Symptom) -> tuple[str, Cell]:
         quoted = "\n".join(f">     {line}" for line in symptom.error.split("\n"))
         return f"A colleague writes:\n\n> This ran last week. Now it stops with:\n>\n{quoted}", {}
     verb = "end at" if len(symptom.before) > 1 else "be"
-    change = f"used to {verb} {symptom.before[-1]}, and now it is {symptom.now[-1]}"
+    change = f"used to {verb} {_end(symptom.before)}, and now it is {_end(symptom.now)}"
     text = (
         "A colleague writes:\n\n> No error, and the same seed and settings as last week. "
         f"But the **{symptom.figure}** {change}."
@@ -25,6 +25,12 @@ def complaint(symptom: Symptom) -> tuple[str, Cell]:
         return text, {}
     image = f"![Two curves of the {symptom.figure}: last week's and today's](attachment:{_PICTURE})"
     return f"{text}\n\n{image}", {"attachments": {_PICTURE: {"image/png": _curves(symptom)}}}
+
+
+def _end(texts: list[str]) -> str:
+    """The mean of the last sixth, as `drill.compare` shows it."""
+    values = list(map(float, texts[len(texts) * 5 // 6 :]))
+    return f"{sum(values) / len(values):.3g}"
 
 
 def _curves(symptom: Symptom) -> str:

@@ -32,7 +32,12 @@ def debrief(drill: Drill) -> Iterator[Part | str]:
     yield views.diff(bug)
     experiment = list(_experiment(drill))
     yield from experiment
-    yield _labelled("By hand" if experiment else _SHORTEST, KINDS[bug.kind].by_hand)
+    if experiment or drill.is_silent:
+        yield _labelled("By hand" if experiment else _SHORTEST, KINDS[bug.kind].by_hand)
+    else:
+        yield _labelled(
+            _SHORTEST, "Ask what the failing call needs, and which line should give it."
+        )
     if not _fails_on_its_line(drill):  # The data is then not what is wrong.
         yield from _picture(drill)
     for link in lessons_for(f"{bug.kind}/").values():

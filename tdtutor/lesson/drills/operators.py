@@ -86,7 +86,7 @@ KINDS = {
         Operator("sum(X) / sum(Y)", "sum(X) / Y[0]", place="ranks"),
     ),
     "precision": _kind(
-        "Numbers are used at the wrong scale, or in a dtype too coarse to hold them.",
+        "A step of loss scaling is missing, or a dtype is too coarse for its numbers.",
         "Print the gradient's norm just before the step, and the dtype of any large numbers.",
         Operator("X.unscale_(O)", ""),
         Operator("X.scale(L).backward()", "L.backward()"),

@@ -129,7 +129,7 @@ class Practice:
         if errors[1]:
             title = "○ The test fails on last week's program too, so it depends on your edits"
             return views.card("plain", title, views.verbatim(views.error_text(errors[1])))
-        said = views.verbatim(views.error_text(errors[0]))
+        said = views.verbatim(f"With the bug: {views.error_text(errors[0])}")
         return views.card("good", "✓ The test passes now, and with the bug it fails", said)
 
     def hint(self) -> View:

@@ -3,6 +3,7 @@ import json
 import subprocess
 import sys
 from collections import Counter
+from itertools import pairwise
 from pathlib import Path
 
 import nbformat
@@ -94,7 +95,7 @@ def test_drills_come_from_solved_lessons_and_favour_missed_kinds(learner, monkey
     def kinds(draws):
         return Counter(choosing.choose(BUILTIN, learner, None, None).bug.kind for _ in range(draws))
 
-    assert set(kinds(15)) == {"batch-size", "last-batch", "api"}
+    assert set(kinds(15)) <= {"batch-size", "last-batch", "api"}
     solve(learner, "aliasing", "silent_broadcast")
     learner.record("drill", drill="a", kind="alias", step="solution")
     learner.record("drill", drill="b", kind="broadcast", step="passed")
@@ -111,7 +112,18 @@ def test_no_program_returns_while_another_is_unseen(learner):
         given.append(choosing.choose(BUILTIN, learner, None, None))
         catalogue.keep(given[-1], learner)
     assert len(programs) >= 5 and {drill.program for drill in given} == programs
-    assert given[0].is_silent or given[1].is_silent
+    assert given[0].is_silent
+
+
+def test_most_drills_are_silent_and_no_kind_comes_twice_running(learner, monkeypatch):
+    monkeypatch.setattr(choosing, "random", choosing.random.Random(0))
+    solve(learner, *(lesson.id for lesson in BUILTIN.lessons))
+    given = []
+    for _ in range(12):
+        given.append(choosing.choose(BUILTIN, learner, None, None))
+        catalogue.keep(given[-1], learner)
+    assert sum(drill.is_silent for drill in given) >= 9
+    assert all(one.bug.kind != other.bug.kind for one, other in pairwise(given))
 
 
 def test_the_notebook_opens_with_the_curve(drill):
