@@ -84,7 +84,7 @@ class Unsolved(View):
 
     def _picture(self) -> Beside | None:
         picture = self.grade.outcome.elements
-        return picture and Beside((("Your code on this case, line by line", picture),))
+        return Beside((("Your code on this case, line by line", picture),)) if picture else None
 
     def _title(self) -> str:
         return "○ Not started: this is the starter code" if self.is_starter else "✗ Not solved yet"

@@ -183,7 +183,8 @@ class Cutter:
         labels = None
         if part.labels is not None:
             spot = (i if n > 1 else 0 for i, n in zip(at, part.labels.shape[1:], strict=True))
-            labels = part.labels[(slice(None), *spot)]
+            index: Any = (slice(None), *spot)
+            labels = part.labels[index]
         if labels is None or part.batch is None or not labels.any():
             return Cell(text if part.written is None or part.written[at] else "")
         highest, lowest = map(int, _extremes(labels, part.batch))

@@ -20,6 +20,7 @@ from tdtutor.trace.elements.flow import Batch
 from tdtutor.trace.elements.follower import Follower
 from tdtutor.trace.elements.labels import Labels
 from tdtutor.trace.elements.marking import Leaf, is_dense, leaves
+from tdtutor.trace.elements.shadows import storage_id
 from tdtutor.trace.operations import UNINITIALISED, names
 
 MOST_FEATURES = 8  # A longer dim that holds nothing but one piece's data folds to one cell.
@@ -78,7 +79,7 @@ class Camera:
             storage = made.untyped_storage()
             size = storage.nbytes() // made.element_size()
             flags = torch.from_numpy(np.zeros(size, bool))  # Untouched pages take no memory.
-            self._written[torch._C._storage_address(made)] = weakref.ref(storage), flags
+            self._written[storage_id(made)] = weakref.ref(storage), flags
         elif self._written and name.endswith("_") and name not in _NO_FILL:
             for tensor in args[0] if type(args[0]) in (list, tuple) else args[:1]:
                 if (written := self._written_of(tensor)) is None:
@@ -89,7 +90,7 @@ class Camera:
                     written.fill_(True)
 
     def _written_of(self, tensor: Any) -> Tensor | None:
-        known = is_dense(tensor) and self._written.get(torch._C._storage_address(tensor))
+        known = is_dense(tensor) and self._written.get(storage_id(tensor))
         if not known or known[0]() is None:
             return None
         return known[1].as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())

@@ -64,10 +64,11 @@ def _experiment(drill: Drill) -> Iterator[Part | str]:
         yield views.verbatim(_values(parting))
     elif bug.kind in ("diff", "precision") and drill.is_silent:
         faulty, fixed = (gradient_norms(text)[:12] for text in (drill.planted, drill.source))
-        rows = [["with the bug", *faulty], ["fixed", *fixed]]
+        rows = {"with the bug": faulty, "fixed": fixed}
         if any(not 0.5 < one / (other or 1) < 2 for one, other in zip(faulty, fixed, strict=False)):
             yield _labelled(_SHORTEST, "Print the gradient's norm, step by step, as a vital sign.")
-            yield views.verbatim(_table([[row[0], *map("{:.2g}".format, row[1:])] for row in rows]))
+            cells = [[name, *map("{:.2g}".format, norms)] for name, norms in rows.items()]
+            yield views.verbatim(_table(cells))
 
 
 def _fails_on_its_line(drill: Drill) -> bool:

@@ -50,7 +50,7 @@ def resized(main: Any, sizes: Sizes) -> Iterator[None]:
     namespace = globals_of(main)
     old = dict(namespace)
     new = {name: size for name, size in sizes if name in old}
-    defaults = {}
+    defaults: dict[Any, Any] = {}
 
     def again(node: ast.expr, value: Any) -> Any:
         """Only if the text still gives the value, since a cell may have been edited since."""

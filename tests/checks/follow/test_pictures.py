@@ -86,7 +86,7 @@ def test_padding_is_told_from_what_it_reaches():
 
 def test_a_python_number_is_drawn_as_itself_and_not_as_the_lines_last_tensor():
     def score(x):
-        total = x.sum().item() + 5
+        total = x.sum().item() + 5  # noqa: F841
         name = str(x.mean())
         return 0.25 if (x > 0).any() else name
 
