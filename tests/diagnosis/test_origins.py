@@ -424,7 +424,7 @@ def batches_stacked_and_not_concatenated():
 def sliding_window_that_runs_past_the_end():
     for start in range(1, 5):
         window = torch.rand(5)[start : start + 2]  # FAULT
-        window @ torch.zeros(2)
+        torch.cat([torch.zeros(2)[None], window[None]])
 
 
 def normal_head():

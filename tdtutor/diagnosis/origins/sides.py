@@ -50,7 +50,8 @@ def misplaced_dims(conflict: ShapeConflict) -> list[tuple[int, int]]:
         moved.insert(bad, moved.pop(other))
         for order in (tuple(swapped), tuple(moved)):
             # A dim of size 1 broadcasts anywhere, so moving only that shows nothing.
-            is_matched = shape[other] == dims[bad] or shape[bad] in (conflict.expected or ())
+            is_matched = shape[other] == dims[bad] != 1
+            is_matched |= shape[bad] != 1 and shape[bad] in (conflict.expected or ())
             if is_matched and conflict.fits(order):
                 return [(min(bad, other), max(bad, other))]
     return []
