@@ -301,8 +301,10 @@ def _flag(leak: Leak) -> str:
     noun = pieces.noun if is_by_row else pieces.episode_noun
     if kind in (Kind.PADDING, Kind.PADDED_ROW):
         return "padding gets in here"
-    if kind in (Kind.FUTURE, Kind.TARGET):
+    if kind is Kind.FUTURE:
         return "a later step is read here"
+    if kind is Kind.TARGET:
+        return "the target was an input"
     if kind is Kind.MISPLACED:
         return f"{noun_for(2, noun)} are out of place"
     return f"{noun_for(2, noun)} meet here"
