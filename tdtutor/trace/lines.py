@@ -7,6 +7,7 @@ tool may hold. It serves only on Python 3.11, which lacks `sys.monitoring`.
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from threading import get_ident
 from types import CodeType, FrameType
 from typing import Any
@@ -24,6 +25,7 @@ class Lines:
         self._codes: dict[int, CodeType] = {}  # Two cells' functions may be equal.
         self._tool: int | None = None
         self._is_tracing = False
+        self._earlier: Any = None
 
     def add(self, code: CodeType, frame: FrameType | None = None) -> None:
         """`frame` is one that is already running this code."""
@@ -33,8 +35,8 @@ class Lines:
             events = sum(getattr(_monitoring.events, name) for name in _EVENTS)
             _monitoring.set_local_events(self._tool, code, events)
         self._codes[id(code)] = code
-        if frame and self._is_tracing:
-            frame.f_trace = self._trace
+        if frame and self._is_tracing and not isinstance(frame.f_trace, partial):
+            frame.f_trace = partial(self._on_event, frame.f_trace)
 
     def close(self) -> None:
         if self._tool is not None:
@@ -44,14 +46,17 @@ class Lines:
                 _monitoring.register_callback(self._tool, getattr(_monitoring.events, name), None)
             _monitoring.free_tool_id(self._tool)
         if self._is_tracing:
-            sys.settrace(None)
+            sys.settrace(self._earlier)
         self._tool, self._is_tracing = None, False
 
     def _open(self) -> None:
         if _monitoring is None:
-            self._is_tracing = sys.gettrace() is None
+            # A debugger's trace function comes first. One of ours, as in `compare`, hears too.
+            self._earlier = earlier = sys.gettrace()
+            module = getattr(earlier, "__module__", "")
+            self._is_tracing = earlier is None or module.startswith("tdtutor.")
             if self._is_tracing:
-                sys.settrace(self._trace)
+                sys.settrace(self._on_call)
             return
         for tool in _TOOLS:
             with suppress(ValueError):  # It is in use.
@@ -69,13 +74,19 @@ class Lines:
 
         return heard
 
-    def _trace(self, frame: FrameType, event: str, value: Any) -> Any:
-        if id(frame.f_code) not in self._codes or not self._is_tracing:
-            return None
+    def _on_call(self, frame: FrameType, event: str, value: Any) -> Any:
+        theirs = self._earlier and self._earlier(frame, event, value)
+        if id(frame.f_code) not in self._codes:
+            return theirs
+        self._hear(frame, event, value)
+        return partial(self._on_event, theirs)
+
+    def _on_event(self, theirs: Any, frame: FrameType, event: str, value: Any) -> None:
+        if theirs:
+            theirs(frame, event, value)
         is_unwinding = event == "return" and frame.f_code.co_code[frame.f_lasti] != _RETURN
-        if event != "exception" and not is_unwinding:
+        if self._is_tracing and event != "exception" and not is_unwinding:
             self._hear(frame, event, value)
-        return self._trace
 
 
 _RETURN = (lambda value: value).__code__.co_code[-2]

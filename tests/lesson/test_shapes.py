@@ -176,3 +176,21 @@ def test_in_a_loop_the_mark_follows_time_and_passes_over_unwritten_memory():
         return out
 
     assert [line for line, _ in marked(summed, reset)] == ["carry = now * 0.9 * (t != 1)"]
+
+
+def test_shapes_and_the_picture_share_the_one_trace_function_of_python_3_11(monkeypatch):
+    from tdtutor import mark
+    from tdtutor.trace import lines
+
+    def doubled(x):
+        twice = x * 2
+        return twice.sum(1)
+
+    def outcome():
+        return compare(lambda f: f(mark(torch.ones(2, 3))), {"a": doubled}).outcome("a")
+
+    usual = outcome()
+    monkeypatch.setattr(lines, "_monitoring", None)
+    traced = outcome()
+    assert (traced.elements, traced.shapes) == (usual.elements, usual.shapes)
+    assert "twice = x * 2" in [step.text for step in traced.elements.steps]
