@@ -59,7 +59,8 @@ def _is_samples(items: list[Any]) -> bool:
     """Ragged tensors and dicts are samples. `[x, y]` from a DataLoader is a batch."""
     if len(items) > 1 and all(isinstance(item, Tensor) for item in items):
         is_alike = len({(item.ndim, item.dtype, item.shape[1:]) for item in items}) == 1
-        return is_alike and (len(items) > 2 or items[0].shape != items[1].shape)
+        is_ragged = len({item.shape[:1] for item in items}) > 1
+        return (is_alike and len(items) > 2) or (is_ragged and len({e.dtype for e in items}) == 1)
     return len(items) > 1 and all(
         isinstance(each, Mapping) or is_tensordict(each) for each in items
     )

@@ -172,3 +172,8 @@ def test_a_token_that_is_picked_from_the_padding():
     ids = torch.tensor([[4, 2, 5], [0, 0, 5]])
     last = follow(lambda ids: ids[range(2), (ids != 0).sum(1) - 1], ids, mask=ids != 0)
     assert last.findings[0].rule == "padding/leaks"
+
+
+def test_a_list_of_scalars_with_an_odd_one_is_a_list_of_rows():
+    rewards = [torch.tensor(1.0), torch.tensor([2.0]), torch.tensor(3.0)]
+    assert follow(lambda each: torch.hstack(each), rewards).pieces.rows == 3

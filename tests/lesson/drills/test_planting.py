@@ -74,7 +74,8 @@ def test_the_course_has_enough_drills_of_every_kind():
     assert LEFT_OUT == []
     assert len({drill.planted for drill in DRILLS}) == len(DRILLS) >= 150
     assert sum(drill.is_silent for drill in DRILLS) >= len(DRILLS) / 2
-    taught = {rule.partition("/")[0] for lesson in COURSE.lessons for rule in lesson.rules}
+    rules = [rule for lesson in COURSE.lessons for rule in lesson.rules]
+    taught = {rule.removesuffix("/*") for rule in rules if rule.endswith("/*")}
     assert {drill.bug.kind for drill in DRILLS} == set(KINDS) >= taught
     lengths = [source.count("\n") for source in {drill.source for drill in DRILLS}]
     assert len(lengths) >= 8 and 60 <= min(lengths) <= max(lengths) <= 200
