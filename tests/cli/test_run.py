@@ -1,6 +1,8 @@
 import json
 import os
+import shutil
 import sys
+import sysconfig
 import textwrap
 
 import pytest
@@ -133,8 +135,9 @@ def test_a_watched_script_imports_torch_itself_with_its_own_settings(tmp_path):
     (tmp_path / "executing.py").write_text("raise SystemExit('not the library')")
     env = os.environ | {"OMP_NUM_THREADS": "2"}
     env.pop("MKL_NUM_THREADS", None)
-    # As with the installed command, the working folder is not on tdtutor's own path.
-    command = [TDTUTOR[0], "-P", *TDTUTOR[1:], "run", "--strict", "job.py"]
+    # The installed command, since `python -c` would put this folder on tdtutor's own path.
+    installed = shutil.which("tdtutor", path=sysconfig.get_path("scripts"))
+    command = [installed, "run", "--strict", "job.py"]
     code, output, said = outcome(command, tmp_path, env=env)
     assert (code, output) == outcome([sys.executable, "job.py"], tmp_path, env=env)[:2]
     assert output.startswith("[]\n1 1") and "checked 2 operations" in said
