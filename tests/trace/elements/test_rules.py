@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F  # noqa: F401 (the cases use it)
 from torch import nn
 from torch.nn.utils import rnn
 
