@@ -124,10 +124,8 @@ def reordering(node: TensorNode, given: Arguments) -> list[AxisSource]:
         for place, dim in sorted(zip(places, moved, strict=True)):
             order.insert(place, dim)
     else:
-        first, second = (
-            given.get("dim0", given.get("axis0", -2)),
-            given.get("dim1", given.get("axis1", -1)),
-        )
+        first = given["dim0"] if "dim0" in given else given.get("axis0", -2)
+        second = given["dim1"] if "dim1" in given else given.get("axis1", -1)
         order[first], order[second] = order[second], order[first]
     return _same(node.parents[0], order)
 
@@ -227,7 +225,9 @@ def indexing(node: TensorNode, given: Arguments) -> list[AxisSource]:
     if not any(part is ... for part in parts):
         parts, widths = [*parts, ...], [*widths, 0]
     sources: list[AxisSource | Axis] = []  # an `Axis` is one that is sliced
-    lists, places, dim = [], [], 0
+    lists: list[list[AxisSource]] = []
+    places: list[int] = []
+    dim = 0
     for part, width in zip(parts, widths, strict=True):
         if part is ...:
             width = len(data.shape) - sum(widths)
@@ -293,7 +293,8 @@ def one_hot(node: TensorNode, _: Arguments) -> list[AxisSource]:
 
 
 def embedding(node: TensorNode, given: Arguments) -> list[AxisSource]:
-    return _same(given.get("input", given.get("indices"))) + _same(given["weight"])[1:]
+    indices = given["input" if "input" in given else "indices"]
+    return _same(indices) + _same(given["weight"])[1:]
 
 
 def linear(node: TensorNode, given: Arguments) -> list[AxisSource]:

@@ -27,7 +27,8 @@ def tree_of(filename: str) -> ast.AST:
 def statement_at(filename: str, number: int) -> ast.stmt | None:
     """The innermost statement that covers a line."""
     found = source_of_file(filename).statements_at_line(number)
-    return max(found, key=lambda each: len(ancestry_of(each)), default=None)
+    statements = [each for each in found if isinstance(each, ast.stmt)]
+    return max(statements, key=lambda each: len(ancestry_of(each)), default=None)
 
 
 def expression_at(site: CallSite) -> ast.AST | None:

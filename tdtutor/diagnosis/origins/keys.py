@@ -80,8 +80,8 @@ def key_suspects(scene: Scene, conflict: KeyConflict) -> Iterator[Suspect]:
     for reader in running[:1]:
         fact = f"the `{reader.name}` that reads {key_code(key)} is built here"
         yield Suspect(reader.site.line(), Evidence.CREATED, fact)
-    for node in scene.nodes_in(conflict.operand)[-3:]:
-        yield from key_writers(node, Evidence.CARRIED)
+    for held_node in scene.nodes_in(conflict.operand)[-3:]:
+        yield from key_writers(held_node, Evidence.CARRIED)
 
 
 def _could_write(

@@ -191,8 +191,8 @@ def reshape(scene: Scene, operation: Operation) -> Explanation | None:
     cause = f"{has}, so its {count(total, 'element')} cannot be reshaped to {list(sizes)}."
     fix = "Check whether the tensor or the sizes asked for are wrong. If it is the tensor, follow "
     fix += "it back: a `-1` here would hide that fault."
-    own = NumelConflict(data.value, data.shape, sizes, syntax=data.node)
-    return explained(scene, cause, fix, [data], [own, *_asked_for(scene, operation)])
+    numel = NumelConflict(data.value, data.shape, sizes, syntax=data.node)
+    return explained(scene, cause, fix, [data], [numel, *_asked_for(scene, operation)])
 
 
 def _asked_for(scene: Scene, operation: Operation) -> list[Conflict]:

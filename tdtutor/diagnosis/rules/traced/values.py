@@ -44,12 +44,8 @@ def _nearby(scene: Scene) -> list[Any]:
         held for frame in scene.library[::-1][:_NEAREST_FRAMES] for held in frame.locals.values()
     ]
     if scene.user:
-        parts = (
-            part
-            for each in scene.user.conditions[-1:] or [scene.user.node]
-            if each
-            for part in ast.walk(each)
-        )
+        where = scene.user.conditions[-1] if scene.user.conditions else scene.user.node
+        parts = ast.walk(where) if where else ()
         values += [scene.read(scene.user, part) for part in parts if isinstance(part, ast.expr)]
     return values
 
