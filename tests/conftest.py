@@ -2,6 +2,7 @@ import logging
 import multiprocessing.context
 import os
 import shutil
+import sys
 
 import pytest
 
@@ -36,6 +37,13 @@ def skip_on_fork(monkeypatch):
     monkeypatch.setattr(base, "get_context", unless_fork(base.get_context))
     guarded = context.setter(unless_fork(context.fset))
     monkeypatch.setattr(DataLoader, "multiprocessing_context", guarded)
+
+
+@pytest.fixture(autouse=True)
+def fresh_kernel():
+    """An exercise remembers its hints and cases for the kernel's life."""
+    if exercises := sys.modules.get("tdtutor.lesson.exercises"):
+        exercises._histories.clear()
 
 
 @pytest.fixture

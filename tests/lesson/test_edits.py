@@ -12,7 +12,7 @@ from support.editing import cell_with
 from support.panels import Panel
 
 from tdtutor import compare, exercise
-from tdtutor.lesson import comparing, exercises, notebook_io
+from tdtutor.lesson import comparing, notebook_io
 from tdtutor.lesson.definitions import failed_edits
 from tdtutor.lesson.places import Place
 
@@ -97,7 +97,6 @@ def test_editing_only_a_helper_is_an_attempt(run, course, cli, tmp_path, monkeyp
     path.write_text(json.dumps(lesson), encoding="utf-8")
     cli("start", "--course", course, "--workspace", workspace, "--prepare-only")
     monkeypatch.chdir(workspace)
-    exercises._histories.clear()
 
     def attempts_after(source):
         exercise("first").check(run(source).centre)

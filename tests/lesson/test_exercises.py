@@ -8,7 +8,6 @@ from support.panels import Panel
 
 from tdtutor import compare, exercise, overview, predict
 from tdtutor.errors import UserError
-from tdtutor.lesson import exercises
 
 QUESTION = "Seven rows are split into batches of four. How many rows has the last batch?"
 SPECIAL_HINTS = """
@@ -29,7 +28,6 @@ def centre(table):
 @pytest.fixture
 def task(workspace, monkeypatch):
     monkeypatch.chdir(workspace)
-    exercises._histories.clear()
     return exercise("first")
 
 

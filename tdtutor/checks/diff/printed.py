@@ -168,12 +168,13 @@ def _labels_in(call: ast.Call, timed: set[str]) -> Iterator[str]:
 
 @lru_cache(maxsize=4)
 def _timed_names(files: frozenset[tuple[str, int]]) -> tuple[dict[str, ast.AST], set[str]]:
-    """The names that a clock's reading is assigned to, at any remove and in any scope."""
+    """The names that a clock's reading is assigned to, at any remove."""
     trees: dict[str, ast.AST] = {}
     for name, _ in files:
         with suppress(SyntaxError, ValueError):
             trees[name] = ast.parse("".join(linecache.getlines(name)))
-    timed, flows = set(_CLOCKS), []
+    timed = set(_CLOCKS)
+    flows = [flow for name, tree in trees.items() for flow in _keep_apart(name, tree)]
     for node in (node for tree in trees.values() for node in ast.walk(tree)):
         match node:
             case ast.ImportFrom(module=module) if module in _CLOCKS:
@@ -196,6 +197,22 @@ def _timed_names(files: frozenset[tuple[str, int]]) -> tuple[dict[str, ast.AST],
     while more := {n for to, sources in flows if _any_timed(sources, timed) for n in to} - timed:
         timed |= more
     return trees, timed
+
+
+def _keep_apart(filename: str, tree: ast.AST) -> list[tuple[set[str], set[str]]]:
+    """Rename a file's own variables, so that another file's `total` of seconds is not its `total`.
+
+    Each still flows to its plain name, by which an import or a parameter may get its value.
+    """
+    nodes = list(ast.walk(tree))
+    variables = [node for node in nodes if isinstance(node, ast.Name)]
+    own = {node.id for node in variables if isinstance(node.ctx, ast.Store)}
+    own -= {node.arg for node in nodes if isinstance(node, ast.arg)}
+    own -= {node.asname or node.name for node in nodes if isinstance(node, ast.alias)}
+    own -= {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+    for node in (node for node in variables if node.id in own):
+        node.id += f" in {filename}"
+    return [({name}, {f"{name} in {filename}"}) for name in own]
 
 
 def _targets(node: ast.AST) -> set[str]:

@@ -12,6 +12,8 @@ from tdtutor.trace.graph import UNSEEN, CallSite, TensorNode
 Roles = dict[TensorNode, Role]
 
 _MOVES = Role.REORDERS | Role.SELECTS | Role.REGROUPS | Role.SCRAMBLES
+_WITHIN_ROWS = (Kind.PADDING, Kind.PADDED_ROW, Kind.FUTURE, Kind.TARGET)
+_PAIRINGS = (Kind.PAIRED, Kind.MISPLACED, Kind.MISGROUPED)
 _MOST_IN_TRAIL = 3
 
 
@@ -31,14 +33,16 @@ def path_of(leak: Leak, roles: Roles) -> Path | None:
         return None
     meeting = event.node
     start = event.pool.node if event.pool and event.pool.node else meeting
-    before = [node for node, _ in start.ancestors() if node is start or _is_traced(node, roles)]
+    earlier = _before_birth(leak, roles)
+    before = [
+        node
+        for node, _ in start.ancestors()
+        if node is start or (_is_traced(node, roles) and node not in earlier)
+    ]
     moves = _moves(start, before, roles)
-    is_about_rows = event.kind not in (
-        Kind.PADDING,
-        Kind.PADDED_ROW,
-        Kind.FUTURE,
-        Kind.TARGET,
-    ) and (event.kind is Kind.MISPLACED or bool(mixes_rows(leak.example)))
+    is_about_rows = event.kind is Kind.MISPLACED or (
+        event.kind not in _WITHIN_ROWS and bool(mixes_rows(leak.example))
+    )
     mover = _mover(leak, moves, before, roles, is_about_rows)
     origin = mover or start
     masks = _masks(leak, before, roles)
@@ -46,10 +50,11 @@ def path_of(leak: Leak, roles: Roles) -> Path | None:
         likely: list[TensorNode | CallSite] = [*moves[:2], *_lines_before(before, 1), *moves[2:]]
     else:
         likely = [*masks[:1], *_lines_before(before, 1), *masks[1:], *moves[:1]]
-    if meeting.layer and event.kind in (Kind.ALONG, Kind.FUTURE):
+    if meeting.layer and event.kind in (Kind.ALONG, Kind.ALL_PAIRS, Kind.FUTURE):
         likely.insert(0, meeting.layer.site)  # where its `batch_first` or `padding` was chosen
     lines: dict[tuple[str, int], TensorNode | CallSite] = {}
-    for each in (origin, meeting, start, *likely, *before):
+    # A helper's caller chose its arguments, and picking a key or a name leaves no node.
+    for each in (origin, meeting, start, *likely, *before, *meeting.callers[:1]):
         lines.setdefault((each if isinstance(each, CallSite) else each.site).place, each)
     trail = [
         each
@@ -70,11 +75,7 @@ def _mover(
         return first(Role.PICKS_PADDING, before)
     if not is_about_rows:
         return first(Role.SCRAMBLES, moves) if event.kind is Kind.FUTURE else None
-    is_paired = event.kind in (
-        Kind.PAIRED,
-        Kind.MISPLACED,
-        Kind.MISGROUPED,
-    ) or event.operation.endswith("_cell")
+    is_paired = event.kind in _PAIRINGS or event.operation.endswith("_cell")
     if is_paired or (event.pool and event.pool.kind is Kind.PART):
         found = first(Role.SCRAMBLES, moves) or first(Role.REORDERS, moves)
         return found or first(Role.SELECTS, moves) or first(Role.REGROUPS, moves)
@@ -116,6 +117,12 @@ def _masks(leak: Leak, before: list[TensorNode], roles: Roles) -> list[TensorNod
     return list(
         {n.site.place: n for n in found if n.site.place != meeting and n.name != UNSEEN}.values()
     )
+
+
+def _before_birth(leak: Leak, roles: Roles) -> set[TensorNode]:
+    """How a batch was made, before it had pieces, cannot have mixed them."""
+    born = leak.batch.born
+    return {node for each in born for node, _ in each.ancestors() if not roles.get(node)} - born
 
 
 def _is_traced(node: TensorNode, roles: Roles) -> bool:

@@ -35,6 +35,7 @@ class Batch:
     pieces: Pieces
     sites: list[Any]  # where it was marked
     given: list[Any] = field(default_factory=list)  # the path and shape of each marked tensor
+    born: set[Any] = field(default_factory=set)  # the trace's node of each
     baseline_is_per_group: bool = False  # then a mean across groups is no statistic
     allows_statistics: bool = True  # of the whole batch, to return to its pieces
     doubts_statistics: bool = False  # of features, as a test of batch invariance must

@@ -102,6 +102,7 @@ class Follower:
                 self.forget([leaf for leaf, _ in given])
                 self.lose(f"the batch {error}")
             batch.given = [(leaf.path, tuple(leaf.value.shape)) for leaf, _ in given]
+            batch.born.update(filter(None, (self.graph.node_of(leaf.value) for leaf, _ in given)))
         return batch
 
     def _compare_groups(self, found: list[Leaf], pieces: Pieces) -> None:
@@ -240,7 +241,7 @@ class Follower:
                 with quietly():
                     counts_padding = is_backward or tensor.is_floating_point()
                     self.settle(labels, batch, self.graph.node_of(tensor), counts_padding)
-            is_data = (ch.is_real(labels) & (labels[ch.POOLED] == 0)).any()
+            is_data = (ch.is_real(labels) & (labels[ch.POOLED] + labels[ch.LEAK] == 0)).any()
             if is_data and batch.pieces.is_divided and not is_backward and name not in _PRINTS:
                 self.lose(f"`{name.strip('_')}` takes the data out of torch")
         if func is torch.autograd.grad and any(map(self.labels_of, tensors_in(args[1:2]))):

@@ -152,6 +152,20 @@ def test_a_metric_that_python_works_out_is_compared_and_a_time_is_not(say):
     assert float(finding.actual) == pytest.approx(4 * float(finding.expected), rel=1e-3)
 
 
+def test_a_time_in_another_file_does_not_hide_a_metric_of_the_same_name(tmp_path, monkeypatch):
+    (tmp_path / "stopwatch.py").write_text("import time\nscore = began = time.perf_counter()\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    import stopwatch
+
+    def run(divisor):
+        score = torch.rand(4).sum().item() / divisor
+        stopwatch.began += 1
+        print(f"score {score:.4f} since {stopwatch.began:.9f}")
+
+    agree(partial(run, 12), partial(run, 12))
+    assert only(partial(run, 12), partial(run, 3)).rule == "diff/metric"
+
+
 def test_saved_weights_that_nothing_reads_are_compared(tmp_path):
     def save(decay, model):
         average = {name: decay * weight for name, weight in model.state_dict().items()}
