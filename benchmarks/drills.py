@@ -32,7 +32,7 @@ MARKS = {
     "reply_mask = attention_mask": "mark(tokens, reply_mask, mask=attention_mask, causal=True)",
     "prompts = torch.randint": "mark(prompts)",
     "mask = sample_replies(": f"mark(replies, prompts, mask=mask, {_GROUPS.format('mask')})",
-    "flight = fly(": "mark(flight)",
+    "self.wind = ": "mark(self.beacons, self.position, self.wind)",
     'rounds = {"observation"': "mark(rounds, ends=done)",
     "topics = to_batch(": f'mark(batch, topics, mask=batch["mask"], {_GROUPS.format("batch")})',
 }

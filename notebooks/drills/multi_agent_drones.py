@@ -22,6 +22,7 @@ class Fields:
         self.beacons = 2 * nn.functional.normalize(torch.randn(FIELDS, AGENTS, AXES), dim=-1)
         self.position = torch.zeros(FIELDS, AGENTS, AXES)
         self.wind = 0.1 * torch.randn(FIELDS, AXES)
+        mark(self.beacons, self.position, self.wind)
 
     def observe(self):
         """Each drone sees the way to its beacon, and the direction of its team's centre."""
@@ -91,7 +92,7 @@ def main(seed):
     optimizer = torch.optim.Adam(team.parameters(), lr=0.03)
     rewards, critic_losses, flown = [], [], []
     for _ in range(UPDATES):
-        flight = mark(fly(team))
+        flight = fly(team)
         actor_loss, critic_loss = losses(team, flight)
         optimizer.zero_grad()
         (actor_loss + critic_loss).backward()

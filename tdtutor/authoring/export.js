@@ -65,6 +65,8 @@ function wireComparison(root) {
   const reveal = button("Reveal all", () => {
     cells.forEach(({ id }) => uncovered.add(id));
     show(current);
+    // This button is hidden now, and the keyboard would lose its place.
+    cells.find(({ id }) => id === current.join("-")).control.focus({ preventScroll: true });
   });
   table.parentElement.classList.add("map");
   table.parentElement.after(reveal);

@@ -61,7 +61,8 @@ def bind(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[s
 def _signatures(function: Any, op: Op) -> list[list[_Parameter]]:
     if op.name in _INDEXING:
         return [[_Parameter(name) for name in _INDEXING[op.name]]]
-    if type(function) is FunctionType and not function.__name__.startswith("__"):
+    is_python = type(function) is FunctionType and type(inspect.unwrap(function)) is FunctionType
+    if is_python and not function.__name__.startswith("__"):
         given = inspect.signature(function).parameters.values()
         return [
             [

@@ -126,6 +126,7 @@ def test_a_lesson_unfolds_and_toggles_offline_on_a_phone(export_with):
         assert shows("The same mistake")
         tab.get_by_role("button", name="Reveal all").click()
         assert cells.all_inner_texts() == ["✓", "✓", "✓", "✗", "✓", "⚠"]
+        assert cells.nth(0).evaluate("cell => cell === document.activeElement")
         assert tab.evaluate("document.documentElement.scrollWidth") <= 390
         tab.reload()
         tab.get_by_label("Show everything").check()

@@ -151,15 +151,22 @@ def test_a_finding_uses_the_readers_names_and_line():
         assert len(w.findings) == 1
     (finding,) = w.findings
     assert finding.key == "returns"
-    assert "`returns` of shape [4, 1] meets `values.detach()` of shape [4]" in finding.cause
+    assert "`returns` of shape [4, 1] and `values.detach()` of shape [4]" in finding.cause
     assert finding.line.text == "returns - values.detach()"
     assert finding.cause in " ".join(repr(w).split())
     assert "returns" in w._repr_mimebundle_()["text/html"]
 
 
+def test_a_fault_in_its_own_report_is_no_all_clear_and_no_crash(monkeypatch):
+    monkeypatch.setattr("tdtutor.checks.watch.bad_values.BadValues.report", lambda *_: 1 / 0)
+    with watch(values=True) as w:
+        torch.ones(2).sum()
+    assert "not judged" in repr(w) and "ZeroDivisionError" in w.notes[0]
+
+
 def test_a_loss_quotes_its_arguments():
     (finding,) = findings_of(lambda a, b: nn.MSELoss()(a * 2, b + 1))
-    assert "`b + 1` of shape [4, 1] meets `a * 2` of shape [4]" in finding.cause
+    assert "`b + 1` of shape [4, 1] and `a * 2` of shape [4]" in finding.cause
 
 
 def test_a_matrix_given_to_a_loss_is_reported_where_it_grew():

@@ -122,7 +122,8 @@ def _timeless_labels(is_users: Callable[[str], bool]) -> tuple[str, ...] | None:
 
 
 def _source_id(filename: str) -> int:
-    return id(linecache.getlines(filename))
+    """Code with no source gets a new empty list each time, which must not count as an edit."""
+    return id(linecache.getlines(filename) or None)
 
 
 @lru_cache(maxsize=1)

@@ -132,7 +132,7 @@ class Broadcasts:
             self._report_use(origin, node.site, f"{verb} it into one number")
         elif mark.role in (Role.DIFFERENCE, Role.DISTANCE):
             self._log.doubts[origin.site.place] = (
-                f"Taken as intended, since the axis was added by hand: {list(origin.column)} "
+                f"Taken as intended, since the dim was added by hand: {list(origin.column)} "
                 f"broadcasts against {list(origin.flat)} in `{origin.site.text}` "
                 f"({place_text(origin.site.line())}), and all the pairs become one number."
             )

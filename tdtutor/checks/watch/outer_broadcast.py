@@ -113,10 +113,10 @@ def finding_of(growth: Growth, sequel: str = "") -> Finding:
     blanks = [torch.zeros((), dtype=dtype, device="cpu") for dtype in growth.dtypes]
     births = [birth for birth in map(_last_dim_maker, growth.sides) if birth.name != UNSEEN]
     return Finding(
-        cause=f"{column_text[0].upper()}{column_text[1:]} meets {flat_text}, and they broadcast "
+        cause=f"{column_text[0].upper()}{column_text[1:]} and {flat_text} broadcast "
         f"to {result}. Each row is paired with every row, not only with its own.{sequel}",
         fix=f"Give both the same shape first: call `{squeeze}` on the {column} side. "
-        "If you do want every pair, write both axes out: `a[:, None]` and `b[None, :]`.",
+        "If you do want every pair, write both dims out: `a[:, None]` and `b[None, :]`.",
         key=as_key(names[0]) or as_key(names[1]),
         expected=str(flat),
         actual=str(result),

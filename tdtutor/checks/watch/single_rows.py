@@ -94,15 +94,15 @@ def _lost_axis(
     others = [axis for axis in range(1, tensor.ndim) if dim is None and tensor.shape[axis] == 1]
     if others:
         axes = -1 if others == [tensor.ndim - 1] else others[0] if len(others) == 1 else (*others,)
-        fix = f"Name the axis to remove: `squeeze({axes})`."
+        fix = f"Name the dim to remove: `squeeze({axes})`."
     else:
         fix = f"Remove the `{call}`: on a larger batch it does nothing."
     if dim is None:
-        fix += " If you do mean to drop the batch axis, index it with `[0]`."
+        fix += " If you do mean to drop the batch dim, index it with `[0]`."
     return Finding(
         cause=f"`{call}` turns {_subject(key)} from {list(tensor.shape)} into "
-        f"{list(result.shape)}. The batch holds one row, so the batch axis goes too, and "
-        "the code that follows gets one axis fewer than on any larger batch.",
+        f"{list(result.shape)}. The batch holds one row, so the batch dim goes too, and "
+        "the code that follows gets one dim fewer than on any larger batch.",
         fix=fix,
         key=as_key(key),
         expected=str([1, *result.shape]),

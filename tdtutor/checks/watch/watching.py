@@ -23,6 +23,7 @@ from tdtutor.render.view import View
 from tdtutor.trace import TorchCall
 from tdtutor.trace.callers import Files, has_compiled
 from tdtutor.trace.graph import Graph, TensorNode
+from tdtutor.trace.modes import is_from_signal
 from tdtutor.trace.recorder import Observer, Recorder
 
 _READ = frozenset(("shape", "ndim", "dtype", "requires_grad", "numel", "data_ptr", "__len__"))
@@ -70,13 +71,14 @@ class Watch(View):
         self._calls: Counter[str] = Counter()
         self._skipped: dict[str, str] = {}
         self._was_lost = False
+        self._failure = ""
         self._open: list[tuple[Recorder, _Checks]] = []
 
     @property
     def findings(self) -> list[Finding]:
         log = Log(dict(self._log.findings))  # A later call may yet mask a NaN, so it is not kept.
         for _, checks in self._open:
-            checks.report(log)
+            self._report(checks, log)
         return FindingList(map(with_lesson, log.findings.values()))
 
     @property
@@ -94,7 +96,7 @@ class Watch(View):
         """What was not checked, or was let through."""
         log = self._log
         notes = [text for place, text in log.doubts.items() if place not in log.findings]
-        notes += [*self._followed, *self._gaps]
+        notes += filter(None, [self._failure, *self._followed, *self._gaps])
         if unchecked := self._unchecked():
             packages = sorted(unchecked)
             notes.append(
@@ -140,27 +142,37 @@ class Watch(View):
             if checks.following:
                 checks.following.__exit__()
         self._was_lost |= recorder.was_lost
-        checks.report(self._log)
+        self._report(checks, self._log)
         if checks.following:
             self._gaps += checks.following.gaps
             self._followed += filter(None, [checks.following.summary])
 
+    def _report(self, checks: _Checks, log: Log) -> None:
+        try:
+            checks.report(log)
+        except Exception as error:  # A fault of ours must not end the user's program.
+            if is_from_signal(error):
+                raise
+            self._failure = f"Not checked: NaN and leaks, as tdtutor failed with {error!r:.200}."
+
     def _display(self) -> Findings:
-        count = self.checked
+        findings, count = self.findings, self.checked
         nothing = "watch saw no torch operation of yours on this thread, so it checked nothing."
         if count:
             nan = "NaN, " if self._values else ""
             unread = "" if self._values else "NaN (that takes `values=True`), "
             nothing = (
                 f"watch checked {count:,} {noun_for(count, 'operation')}, and saw no {nan}"
-                "accidental broadcast, lost batch axis, `std` of one element or overwritten "
+                "accidental broadcast, lost batch dim, `std` of one element or overwritten "
                 f"tensor. It did not look at {unread}numpy, other threads or other processes."
             )
-        if self._gaps:
+        if self._failure:
+            nothing = "watch could not finish its checks, so this run is not judged."
+        elif self._gaps:
             nothing += "\nLeaks between pieces are not judged: some data could not be followed."
         elif self._followed:
             nothing += "\nNo row, group, episode or padding that it followed reached another."
-        return Findings(self.findings, nothing=nothing, notes=self.notes)
+        return Findings(findings, nothing=nothing, notes=self.notes)
 
     def facts(self) -> Facts:
         return self._display().facts()

@@ -22,7 +22,7 @@ from tdtutor.trace.elements.marking import Leaf, describe, first_labels, is_dens
 from tdtutor.trace.elements.pieces import Description, Pieces
 from tdtutor.trace.elements.roles import MOVERS, Role, role_of
 from tdtutor.trace.elements.rules.table import tensors_in
-from tdtutor.trace.elements.shadows import Shadows, storage_id
+from tdtutor.trace.elements.shadows import Shadow, Shadows, storage_id
 from tdtutor.trace.graph import UNSEEN, CallSite, Graph, TensorNode
 from tdtutor.trace.operations import Op, names, op_of
 
@@ -284,9 +284,19 @@ class Follower:
         self._live.pop(batch.number, None)
         for key, shadow in list(self.shadows.items()):
             if shadow.batch == batch.number:
+                self._settle_if_number(shadow, batch)
                 self.shadows.pop(key, None)
 
+    def _settle_if_number(self, shadow: Shadow, batch: Batch) -> None:
+        """A metric that is kept as a tensor is read later, where no label is left to see."""
+        if shadow.size == 1 and (labels := shadow.labels) is not None:
+            counts_padding = shadow.dtype.is_floating_point
+            if labels[ch.LEAK].any() or (counts_padding and labels[ch.PADDING_LEAK].any()):
+                self.settle(labels.reshape(-1), batch, None, counts_padding)
+
     def close(self) -> None:
+        for batch in list(self._live.values()) if self.is_whole_program else ():
+            self._let_go(batch)
         self.shadows.clear()
 
     def lose(self, why: str) -> None:

@@ -23,11 +23,11 @@ class Shadow:
     A cell stands for `grain` elements in a row, such as the features of one token.
     """
 
-    __slots__ = ("batch", "cells", "grain", "item_size", "labels", "layout", "size", "storage")
+    __slots__ = ("batch", "cells", "dtype", "grain", "item_size", "labels", "layout", "size", "ref")
 
     def __init__(self, batch: int, tensor: Tensor, storage: weakref.ref[Any], size: int) -> None:
-        self.batch, self.storage, self.size = batch, storage, size
-        self.item_size = tensor.element_size()
+        self.batch, self.ref, self.size = batch, storage, size
+        self.dtype, self.item_size = tensor.dtype, tensor.element_size()
         self.layout: Layout | None = None
         self.labels: Labels | None = None
         self.cells: Labels | None = None

@@ -168,6 +168,18 @@ def test_evaluation_is_followed_though_it_shares_a_helper_with_training():
     assert found.findings
 
 
+@pytest.mark.parametrize("is_masked", [False, True])
+def test_a_metric_that_is_read_after_the_block_still_counts(is_masked):
+    mask = torch.arange(5) < torch.tensor([[5], [2], [3]])
+    with watch(follow=True) as found:
+        train(mark(torch.rand(4, 2)))
+        x, tokens = mark(torch.rand(3, 5), mask=mask), torch.randint(9, (3, 5))
+        mark(tokens, mask=mask)
+        kept = (x * mask if is_masked else x).sum(), tokens.max(), x.softmax(0)
+    assert kept[0] > 0
+    assert [each.rule for each in found.findings] == ([] if is_masked else ["padding/leaks"])
+
+
 def test_a_token_that_is_picked_from_the_padding():
     ids = torch.tensor([[4, 2, 5], [0, 0, 5]])
     last = follow(lambda ids: ids[range(2), (ids != 0).sum(1) - 1], ids, mask=ids != 0)
