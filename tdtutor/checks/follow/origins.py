@@ -52,9 +52,11 @@ def path_of(leak: Leak, roles: Roles) -> Path | None:
         likely = [*masks[:1], *_lines_before(before, 1), *masks[1:], *moves[:1]]
     if meeting.layer and event.kind in (Kind.ALONG, Kind.ALL_PAIRS, Kind.FUTURE):
         likely.insert(0, meeting.layer.site)  # where its `batch_first` or `padding` was chosen
+    if event.kind is Kind.PAIRED and not is_about_rows:
+        # A helper's caller chose the done flag, and picking a key leaves no node.
+        likely += [site for site in meeting.callers[:1] if site not in leak.batch.sites]
     lines: dict[tuple[str, int], TensorNode | CallSite] = {}
-    # A helper's caller chose its arguments, and picking a key or a name leaves no node.
-    for each in (origin, meeting, start, *likely, *before, *meeting.callers[:1]):
+    for each in (origin, meeting, start, *likely, *before):
         lines.setdefault((each if isinstance(each, CallSite) else each.site).place, each)
     trail = [
         each
