@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 from math import prod
+from operator import ne
 from typing import Any
 
 from tdtutor.adapters.objects import UNKNOWN, Shape, is_a, items_of
@@ -241,15 +242,10 @@ def _conflicts(found: Disagreement, mismatch: Mismatch, setting: str) -> list[Co
             sides.append(TypeConflict(value, is_odd=vote))
     if setting == "lengths" and len(found.lineup.columns) > 2:
         return [CallConflict()]  # The lengths vary by nature, so no entry is the wrong one.
-    shapes = [shape_of(each) or () for each in join.entries]
-    unlike = [d for d, pair in enumerate(zip(*shapes[:2], strict=False)) if len(set(pair)) > 1]
-    if (
-        join.name == "cat"
-        and len(shapes) == 2
-        and len(shapes[0]) == len(shapes[1])
-        and len(unlike) == 1
-    ):
-        sides.append(CallConflict())  # It would work along that dim.
+    if join.name == "cat" and len(join.entries) == 2:
+        first, second = (shape_of(each) or () for each in join.entries)
+        if len(first) == len(second) and sum(map(ne, first, second)) == 1:
+            sides.append(CallConflict())  # It would work along that dim.
     return sides
 
 
