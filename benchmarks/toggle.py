@@ -1,6 +1,7 @@
 """From a click to the painted result: `compare` beside a bare ToggleButtons that swaps one line.
 
-All are in one notebook, in real JupyterLab. It needs Chromium.
+Each pair has a notebook of its own, in real JupyterLab, so that one toggle does not pay for
+moving another's picture down the page. It needs Chromium.
 """
 
 import statistics
@@ -41,7 +42,8 @@ def driver(loss, rows, scale):
 compare(driver, {"buggy": buggy, "fixed": fixed}, rows=[4, 1], scale=[1, 0])
 """
 DRAWN = """
-from tdtutor import mark
+import torch
+from tdtutor import compare, mark
 
 def unmasked(x, mask):
     kept = x.tanh()
@@ -71,8 +73,8 @@ CLICK = """cell => new Promise(resolve => {
 })"""
 
 
-def main() -> int:
-    sys.path.append(str(Path(__file__).parents[1] / "tests"))
+def milliseconds(source: str) -> list[float]:
+    """The median click on the toggle that `source` makes, and on the bare buttons."""
     support = import_module("support.lab")
     name = "02_last_batch.ipynb"  # a lesson's name, so that the map is a lesson's
     with (
@@ -81,30 +83,34 @@ def main() -> int:
         support.serve(Path(folder)) as (address, token),
     ):
         notebook = nbformat.v4.new_notebook()
-        notebook.cells = [nbformat.v4.new_code_cell(source) for source in (COMPARE, BARE, DRAWN)]
+        notebook.cells = [nbformat.v4.new_code_cell(each) for each in (source, BARE)]
         notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
         nbformat.write(notebook, Path(folder, "workspace", name))
-        page = browser.new_page(viewport={"width": 1280, "height": 2600})
+        page = browser.new_page(viewport={"width": 1280, "height": 1600})
         lab = support.Lab(page)
         page.goto(f"{address}/lab/tree/{name}?token={token}")
         lab.wait_for(name)
         lab.command("notebook:run-all-cells")
-        cells = [lab.cell("bare result"), lab.cell("compare("), lab.cell("pooling")]
+        cells = [lab.cell("compare("), lab.cell("bare result")]
         for cell in cells:
             cell.locator(".widget-html-content").last.wait_for()
-        times: list[list[float]] = [[], [], []]
+        times: list[list[float]] = [[], []]
         for click in range(CLICKS):
             for cell, taken in zip(cells, times, strict=True):
                 page.wait_for_timeout(150 + click % 17)  # at every phase of the frame clock
                 taken.append(cell.evaluate(CLICK))
-    bare, toggle, drawn = map(statistics.median, times)
-    met = [
-        meets(f"{name}, {taken:.0f} ms over {bare:.0f} ms", taken / bare, limit)
-        for name, taken, limit in (
-            ("a toggle", toggle, LIMIT),
-            ("a toggle with its picture", drawn, LIMIT_WITH_PICTURE),
-        )
-    ]
+    return list(map(statistics.median, times))
+
+
+def main() -> int:
+    sys.path.append(str(Path(__file__).parents[1] / "tests"))
+    met = []
+    for name, source, limit in (
+        ("a toggle", COMPARE, LIMIT),
+        ("a toggle with its picture", DRAWN, LIMIT_WITH_PICTURE),
+    ):
+        taken, bare = milliseconds(source)
+        met.append(meets(f"{name}, {taken:.0f} ms over {bare:.0f} ms", taken / bare, limit))
     return int(not all(met))
 
 

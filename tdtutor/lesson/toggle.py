@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import ipywidgets as ui
@@ -15,6 +15,7 @@ from tdtutor.render.elements import STYLE
 
 MOST_BUTTONS = 8
 COVERED = "?"
+_INTERRUPTED = "Interrupted. Pick it again to retry."
 
 
 class Toggle:
@@ -30,6 +31,10 @@ class Toggle:
         self._board, self._run, self._edit_warning = board, run, edit_warning
         variant, setting = opening = place.current(board) or board.opening()
         self._is_moving_controls = False
+        # Learners flip back and forth. A state looks the same until another one has run.
+        self._html_of = lru_cache(MOST_BUTTONS)(
+            lambda state, _outcomes: state_html(board, state, _INTERRUPTED)
+        )
         self._variant = _chooser(list(board.sources), list(board.sources).index(variant))
         self._knobs = list(map(_chooser, board.knobs.values(), setting))
         self._map = Map(board, place, self._pick)
@@ -70,7 +75,7 @@ class Toggle:
             with suppress(KeyboardInterrupt):
                 self._screen.value = state_html(board, state, "Running… Interrupt to stop.")
                 self._run(state)
-        self._screen.value = state_html(board, state, "Interrupted. Pick it again to retry.")
+        self._screen.value = self._html_of(state, len(board.outcomes))
         self._map.move_to(state)
         self.warn_of_edits()
 

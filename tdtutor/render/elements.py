@@ -31,19 +31,22 @@ _GREY = len(_COLOURS)
 _RED = "rgb(229,72,77)"
 _E = ".tdtutor-elements"
 _HATCH = "repeating-linear-gradient(135deg,#80808073 0 1.5px,#0000 1.5px 6px)"
-_CHOSEN = ",".join(f"{_E}:has(.k{n} :checked) td:not(.p{n})" for n in range(MOST_KEYS))
+# For speed, each cell matches only its own pieces' rules, and none is positioned without need.
+_CHOSEN = ",".join(f"{_E}:has(.k{n} :checked) td.p{n}" for n in range(MOST_KEYS))
 STYLE = "".join(
     f"""<style>
 div{_E} table{{border-collapse:separate;border-spacing:2px;width:auto;display:table}}
 {_E} tr{{background:none!important}}
-div{_E} table td{{position:relative;box-sizing:border-box;min-width:36px;max-width:none;height:27px;
-padding:8px 4px 0;border:0;border-radius:5px;text-align:center!important;vertical-align:middle;
+div{_E} table td{{box-sizing:border-box;min-width:36px;max-width:none;height:27px;
+padding:0 4px 3px;border:0;border-radius:5px;text-align:center!important;vertical-align:bottom;
 white-space:nowrap;line-height:1;transition:opacity .12s}}
-{_E} td sup{{position:absolute;top:2px;left:3px;font:700 8.5px/1 system-ui,sans-serif}}
-div{_E} table .g{{min-width:14px;height:12px;padding:0 3px;opacity:.75}}
+{_E} td sup{{display:block;position:static;margin:0 -1px 1px;text-align:left;
+font:700 8.5px/1 system-ui,sans-serif}}
+div{_E} table .g{{min-width:14px;height:12px;padding:0 3px;opacity:.75;vertical-align:middle}}
 div{_E} table .w{{min-width:46px}}
 {"".join(f"{_E} .c{at}{{background-color:{fill}}}" for at, fill in enumerate(_FILLS))}
 {_E} .h{{background-image:{_HATCH}}}
+{_E} .s{{position:relative}}
 {_E} .s::after{{content:"";position:absolute;inset:0 0 0 62%;border-radius:0 5px 5px 0;
 background:{_HATCH}}}
 {_E} .o{{box-shadow:inset 0 0 0 2px {_RED}}}
@@ -51,7 +54,8 @@ background:{_HATCH}}}
 {_E} input{{position:absolute;opacity:0;margin:0}}
 {_E} label:has(:checked){{box-shadow:inset 0 0 0 1.5px currentColor}}
 {_E} label:has(:focus-visible){{outline:2px solid #388bfd;outline-offset:1px}}
-{_CHOSEN}{{opacity:.16}}
+{_E}:has(label:not(.k) :checked) td{{opacity:.16}}
+{_CHOSEN}{{opacity:1}}
 </style>""".splitlines()
 )
 
