@@ -35,6 +35,10 @@ class _OneFunction(executing.Source):
 
 def syntax_at(code: CodeType, offset: int, line: int, whole_file: bool = True) -> ast.AST | None:
     """None when the source is missing, or has changed since it was compiled."""
+    if opname_at(code, offset) == "PRECALL":
+        # Python 3.11 calls a builtin from here once the code is hot. `executing` knows only CALL.
+        later = (each for each in dis.get_instructions(code) if each.offset > offset)
+        offset = next(each.offset for each in later if each.opname == "CALL")
     frame: Any = SimpleNamespace(f_code=code, f_lasti=offset, f_lineno=line, f_globals={})
     found = (executing.Source if whole_file else _OneFunction).executing(frame)
     opname = opname_at(code, offset)

@@ -369,3 +369,11 @@ def test_a_variable_that_changed_after_the_error_was_caught_is_not_read():
     a.resize_(7)
     cause = diagnose(caught).findings[0].cause
     assert "4 vs 3" in cause and "[7]" not in cause
+
+
+def test_a_call_in_a_hot_loop_is_still_found():
+    with pytest.raises(RuntimeError) as raised:
+        for step in range(50):
+            rows = [torch.zeros(2), torch.zeros(2), torch.zeros(2 + step // 49)]
+            torch.stack(rows)
+    assert diagnose(raised.value).findings[0].key == "rows"

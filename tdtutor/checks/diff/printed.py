@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from decimal import Decimal
 from functools import lru_cache
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from tdtutor.trace.patches import Patch
@@ -143,7 +144,7 @@ def user_files(is_users: Callable[[str], bool]) -> list[str]:
 def _labels_at(
     places: tuple[tuple[str, int], ...], files: frozenset[tuple[str, int]]
 ) -> tuple[str, ...] | None:
-    trees, timed = _timed_names(files)
+    trees, timed = _timed_names(frozenset(name for name, _ in places), files)
     labels: list[str] | None = None
     for filename, number in places:
         if filename not in trees:
@@ -167,13 +168,30 @@ def _labels_in(call: ast.Call, timed: set[str]) -> Iterator[str]:
                 yield text.strip()
 
 
-@lru_cache(maxsize=4)
-def _timed_names(files: frozenset[tuple[str, int]]) -> tuple[dict[str, ast.AST], set[str]]:
-    """The names that a clock's reading is assigned to, at any remove."""
+def _with_imports(running: frozenset[str], files: list[str]) -> dict[str, ast.AST]:
+    """The running files, and those that they import. Names in any other mean something else."""
     trees: dict[str, ast.AST] = {}
-    for name, _ in files:
+    queue = list(running)
+    for name in queue:
         with suppress(SyntaxError, ValueError):
             trees[name] = ast.parse("".join(linecache.getlines(name)))
+            imports = (e for e in ast.walk(trees[name]) if type(e) in (ast.Import, ast.ImportFrom))
+            words = {word for each in imports for word in re.findall(r"\w+", ast.unparse(each))}
+            queue += [each for each in files if _module_name(each) in words and each not in queue]
+    return trees
+
+
+def _module_name(filename: str) -> str:
+    path = PurePath(filename)
+    return path.parent.name if path.stem == "__init__" else path.stem
+
+
+@lru_cache(maxsize=16)
+def _timed_names(
+    running: frozenset[str], files: frozenset[tuple[str, int]]
+) -> tuple[dict[str, ast.AST], set[str]]:
+    """The names that a clock's reading is assigned to, at any remove."""
+    trees = _with_imports(running, [name for name, _ in files])
     timed = set(_CLOCKS)
     flows = [flow for name, tree in trees.items() for flow in _keep_apart(name, tree)]
     for node in (node for tree in trees.values() for node in ast.walk(tree)):
