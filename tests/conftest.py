@@ -47,6 +47,12 @@ def fresh_kernel():
 
 
 @pytest.fixture
+def nothing_compiled(monkeypatch):
+    """An earlier test may have compiled something, which casts doubt on every unmarked tensor."""
+    monkeypatch.setattr("tdtutor.trace.elements.follower.may_run_compiled", lambda: False)
+
+
+@pytest.fixture
 def cli(capsys):
     """Run a command in this process: gives its exit status, and all that it printed."""
 

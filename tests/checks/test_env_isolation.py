@@ -8,6 +8,8 @@ from torchrl.envs import EnvBase, TransformedEnv, VecNormV2
 
 from tdtutor import check_env
 
+pytestmark = pytest.mark.usefixtures("nothing_compiled")
+
 
 class Carts(EnvBase):
     def __init__(self, cost):
@@ -44,9 +46,7 @@ def test_a_reward_that_reads_the_other_sub_envs(cost):
     assert "lambda env, speed" in finding.origin.text
 
 
-def test_shared_constants_and_running_statistics_are_no_leak(monkeypatch):
-    # An earlier test may have compiled something, which casts doubt on unmarked tensors.
-    monkeypatch.setattr("tdtutor.trace.elements.follower.may_run_compiled", lambda: False)
+def test_shared_constants_and_running_statistics_are_no_leak():
     env = Carts(lambda env, speed: (env.place - env.landmarks.T).abs().amin(1, keepdim=True))
     checked = check_env(TransformedEnv(env, VecNormV2(["speed"], reduce_batch_dims=True)), steps=10)
     assert not checked.findings

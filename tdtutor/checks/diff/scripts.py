@@ -8,9 +8,9 @@ from pathlib import Path
 import torch
 
 from tdtutor.checks.diff.causes import SEEDING
+from tdtutor.checks.diff.clocks import user_files
 from tdtutor.checks.diff.edits import note_code
 from tdtutor.checks.diff.findings import Difference, compare_records, not_repeatable
-from tdtutor.checks.diff.printed import user_files
 from tdtutor.checks.diff.record import Record
 from tdtutor.checks.diff.recording import Recording
 from tdtutor.course.files import write_through

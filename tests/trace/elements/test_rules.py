@@ -183,6 +183,7 @@ def moved_by_each_piece(source, x, pieces):
         yield (run(source, x + noise * (owners == piece)) != before).numpy()
 
 
+@pytest.mark.usefixtures("nothing_compiled")
 @pytest.mark.parametrize("source", cases(EXACT) + cases(COVERING))
 def test_what_moves_carries_the_label(source):
     x = torch.randn(B, T, D, generator=torch.Generator().manual_seed(3))
