@@ -284,15 +284,21 @@ class Follower:
         self._live.pop(batch.number, None)
         for key, shadow in list(self.shadows.items()):
             if shadow.batch == batch.number:
-                self._settle_if_number(shadow, batch)
+                self._settle_kept(shadow, batch)
                 self.shadows.pop(key, None)
 
-    def _settle_if_number(self, shadow: Shadow, batch: Batch) -> None:
+    def _settle_kept(self, shadow: Shadow, batch: Batch) -> None:
         """A metric that is kept as a tensor is read later, where no label is left to see."""
-        if shadow.size == 1 and (labels := shadow.labels) is not None:
-            counts_padding = shadow.dtype.is_floating_point
-            if labels[ch.LEAK].any() or (counts_padding and labels[ch.PADDING_LEAK].any()):
-                self.settle(labels.reshape(-1), batch, None, counts_padding)
+        labels = shadow.cells if shadow.labels is None else shadow.labels
+        counts_padding = shadow.dtype.is_floating_point
+        channels = [ch.LEAK, ch.PADDING_LEAK][: 1 + counts_padding]
+        if labels is None or not (labels[channels] * ch.is_real(labels)).any():
+            return
+        if shadow.size == 1:
+            self.settle(labels.reshape(-1), batch, None, counts_padding)
+        elif not batch.backwards and not self.leaks:  # A mask may yet remove it.
+            why = "a kept tensor mixes this batch's pieces: print it inside the block to see how"
+            self.lost.setdefault((batch.sites[0] and batch.sites[0].place, why), batch.sites[0])
 
     def close(self) -> None:
         for batch in list(self._live.values()) if self.is_whole_program else ():

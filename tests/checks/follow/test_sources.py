@@ -180,6 +180,18 @@ def test_a_metric_that_is_read_after_the_block_still_counts(is_masked):
     assert [each.rule for each in found.findings] == ([] if is_masked else ["padding/leaks"])
 
 
+@pytest.mark.parametrize("is_printed", [False, True])
+def test_a_leak_in_a_kept_tensor_is_no_all_clear(is_printed):
+    mask = torch.arange(5) < torch.tensor([[5], [2], [3]])
+    with watch(follow=True) as found:
+        train(mark(torch.rand(4, 2)))
+        means = mark(torch.rand(3, 5), mask=mask).mean(1)
+        if is_printed:
+            print(means)
+    assert [each.rule for each in found.findings] == ["padding/leaks"] * is_printed
+    assert ("not judged" in repr(found)) != is_printed
+
+
 def test_a_token_that_is_picked_from_the_padding():
     ids = torch.tensor([[4, 2, 5], [0, 0, 5]])
     last = follow(lambda ids: ids[range(2), (ids != 0).sum(1) - 1], ids, mask=ids != 0)
