@@ -13,6 +13,10 @@ collect_ignore = [] if os.name == "posix" else ["hub"]
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "posix: needs signals, links or the like")
+    if config.getoption("nbval", False):  # two workers start kernels side by side
+        from tdtutor.ports import reserve_kernel_ports
+
+        reserve_kernel_ports()
 
 
 def pytest_runtest_setup(item):

@@ -8,11 +8,14 @@ from jupyter_client.manager import AsyncKernelManager
 from nbclient import NotebookClient
 from nbformat import NotebookNode
 
+from tdtutor.ports import reserve_kernel_ports
+
 CELL_TIMEOUT = 600
 
 
 def execute(notebook: NotebookNode, folder: Path) -> None:
     """Run every cell in `folder`, and store the outputs in `notebook`."""
+    reserve_kernel_ports()
     specs = KernelSpecManager(kernel_dirs=[])
     client = NotebookClient(
         notebook,

@@ -29,6 +29,7 @@ from tdtutor.course.versions import (
     version_drift,
     versions_text,
 )
+from tdtutor.ports import reserve_kernel_ports
 from tdtutor.render.markup import clip
 from tdtutor.render.plain import count
 
@@ -41,6 +42,7 @@ _STRICT = (
 
 
 def live_problems(path: Path, notebook: Notebook, exercise_ids: tuple[str, ...]) -> list[Problem]:
+    reserve_kernel_ports()
     chatter = io.StringIO()
     with (
         tempfile.TemporaryDirectory() as scratch,

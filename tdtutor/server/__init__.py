@@ -39,8 +39,10 @@ def _load_jupyter_server_extension(server: Any) -> None:
     workspace = Workspace(Path(server.root_dir).resolve())
     if not workspace.exists:
         return
+    from tdtutor.ports import reserve_kernel_ports
     from tdtutor.server.routes import add_routes
 
+    reserve_kernel_ports()
     add_routes(server.web_app, workspace)
     settings = server.web_app.settings
     settings["page_config_hook"] = partial(_page_config, settings.get("page_config_hook"))

@@ -12,12 +12,13 @@ from pathlib import Path
 import psutil
 import pytest
 from support.hub_site import Visitor, hub_command, processes_of, running_hub, throwaway_site
-from support.lab import PANEL, Lab, browser_path, free_port, open_browser, wait_until
+from support.lab import PANEL, Lab, browser_path, open_browser, wait_until
 
 from tdtutor.course.manifest import builtin_folder, load_course
 from tdtutor.errors import UserError
 from tdtutor.hub.settings import read_settings
 from tdtutor.lesson.grading import load_definition
+from tdtutor.ports import reserved_port
 
 START = "00_start_here.ipynb"
 LESSON = "01_first.ipynb"
@@ -220,7 +221,7 @@ def test_an_idle_kernel_is_stopped_though_its_tab_is_open(site, team_course):
 def test_the_hub_refuses_to_start_where_learners_would_fail(site, team_course):
     def refusal(**settings):
         done = subprocess.run(
-            hub_command(site, free_port()),
+            hub_command(site, reserved_port()),
             cwd=site.folder,
             env=site.environment(COURSE=team_course.folder, **settings),
             capture_output=True,

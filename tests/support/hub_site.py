@@ -16,7 +16,9 @@ from pathlib import Path
 import psutil
 import requests
 import websocket
-from support.lab import answers, free_port, wait_until
+from support.lab import answers, wait_until
+
+from tdtutor.ports import reserved_port
 
 HUB = Path(__file__).resolve().parents[2] / "hub"
 PATIENCE = 600
@@ -91,15 +93,15 @@ def hub_command(site, port):
     )
     return [
         *(sys.executable, "-m", "jupyterhub", "-f", config, f"--port={port}"),
-        f"--JupyterHub.hub_port={free_port()}",
-        f"--ConfigurableHTTPProxy.api_url=http://127.0.0.1:{free_port()}",
+        f"--JupyterHub.hub_port={reserved_port()}",
+        f"--ConfigurableHTTPProxy.api_url=http://127.0.0.1:{reserved_port()}",
     ]
 
 
 @contextmanager
 def running_hub(site, options=(), **settings):
     """Yields the address and the hub's process. An option may hold `{port}`."""
-    port, log = free_port(), site.folder / "hub.log"
+    port, log = reserved_port(), site.folder / "hub.log"
     with log.open("w") as stream:
         hub = psutil.Popen(
             [*hub_command(site, port), *(option.format(port=port) for option in options)],

@@ -3,7 +3,6 @@
 import os
 import secrets
 import shutil
-import socket
 import subprocess
 import sys
 import time
@@ -11,6 +10,8 @@ import urllib.request
 from contextlib import contextmanager
 
 import pytest
+
+from tdtutor.ports import reserved_port
 
 PANEL = "window.jupyterapp.shell.currentWidget"
 
@@ -36,12 +37,6 @@ def open_browser():
             browser.close()
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
 def wait_until(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
@@ -61,7 +56,7 @@ def answers(url):
 @contextmanager
 def serve(folder, *start_args, base_url="", lab_args=()):
     """Yields the address and the token. The workspace is `folder / "workspace"`."""
-    port, token = free_port(), secrets.token_hex(16)
+    port, token = reserved_port(), secrets.token_hex(16)
     private = ("CONFIG_DIR", "DATA_DIR", "RUNTIME_DIR", "LAB_SETTINGS_DIR", "LAB_WORKSPACES_DIR")
     names = [f"JUPYTER{'' if name.startswith('LAB') else '_'}{name}" for name in private]
     environment = os.environ | {name: str(folder / name) for name in names}
