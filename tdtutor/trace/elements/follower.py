@@ -195,6 +195,8 @@ class Follower:
             self._placed += 1
         if self.is_paused:
             return
+        if self.is_whole_program:
+            self.shadows.note_call(inputs, result, node.is_in_place)
         if (role := self.roles.get(node)) is None:
             self._note_unseen(inputs)
         if role is None or (node.name in MOVERS and role and Role.PICKS_PADDING not in role):
@@ -296,7 +298,8 @@ class Follower:
             return
         if shadow.size == 1:
             self.settle(labels.reshape(-1), batch, None, counts_padding)
-        elif not batch.backwards and not self.leaks:  # A mask may yet remove it.
+        # A mask may yet remove it. One that went into a loss that had no leak has met its mask.
+        elif (shadow.is_unread or not batch.backwards) and not self.leaks:
             why = "a kept tensor mixes this batch's pieces: print it inside the block to see how"
             self.lost.setdefault((batch.sites[0] and batch.sites[0].place, why), batch.sites[0])
 

@@ -192,6 +192,42 @@ def test_a_leak_in_a_kept_tensor_is_no_all_clear(is_printed):
     assert ("not judged" in repr(found)) != is_printed
 
 
+def summed_in_place(losses, mask):
+    total = torch.zeros(3)
+    total += losses.detach().sum(1)
+    return total
+
+
+KEPT = {
+    "a mean over the padding": (lambda losses, mask: losses.mean(1).detach(), False),
+    "a copy of one": (lambda losses, mask: losses.mean(1).detach().clone(), False),
+    "a running total": (summed_in_place, False),
+    "a masked mean": (lambda losses, mask: (losses * mask).sum(1) / mask.sum(1), True),
+    "the losses before their mask": (lambda losses, mask: losses, True),
+    "a state that is not read": (lambda losses, mask: nn.GRU(1, 2)(losses.T[..., None]), True),
+}
+
+
+@pytest.mark.parametrize("name", KEPT)
+def test_a_metric_that_is_kept_beside_a_sound_training_step(name):
+    metric, is_sound = KEPT[name]
+    mask = torch.arange(5) < torch.tensor([[5], [2], [3]])
+    with watch(follow=True) as found:
+        losses = nn.Linear(2, 1)(mark(torch.rand(3, 5, 2), mask=mask)).squeeze(-1) ** 2
+        _kept = metric(losses, mask)
+        losses[mask].mean().backward()
+    assert not found.findings and ("not judged" not in repr(found)) == is_sound
+
+
+def test_a_kept_leak_that_a_mask_removed_before_the_loss_is_judged():
+    ends = torch.tensor([[False, True, False, False, True]] * 3)
+    with watch(follow=True) as found:
+        values = nn.Linear(2, 1)(mark(torch.rand(3, 5, 2), ends=ends)).squeeze(-1)
+        differences = values[:, 1:] - values[:, :-1]
+        (differences * ~ends[:, :-1]).sum().backward()
+    assert not found.findings and "not judged" not in repr(found)
+
+
 def test_a_token_that_is_picked_from_the_padding():
     ids = torch.tensor([[4, 2, 5], [0, 0, 5]])
     last = follow(lambda ids: ids[range(2), (ids != 0).sum(1) - 1], ids, mask=ids != 0)
