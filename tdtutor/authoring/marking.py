@@ -9,7 +9,7 @@ from tdtutor.authoring.scripts import Statement
 _FUNCTION = """\
 def {name}(version):
     def call(*args, **kwargs):
-        tdtutor.mark({arguments})
+        {marking}
         return version(*args, **kwargs)
 
     return call"""
@@ -18,17 +18,36 @@ _MODULE = """\
 def {name}(version):
     class Marked(version):
         def forward(self, *args, **kwargs):
-            tdtutor.mark({arguments})
+            {marking}
             return super().forward(*args, **kwargs)
 
     Marked.__name__ = version.__name__
     return Marked"""
 
+_TAKEN = ("args", "kwargs", "self", "super", "tdtutor", "version")  # by the wrappers
+
 
 def marker_code(unit: Statement, name: str, arguments: list[str]) -> str:
     """A function that wraps a version of `unit`, so that each call marks these arguments."""
-    template = _MODULE if isinstance(unit.node, ast.ClassDef) else _FUNCTION
-    return template.format(name=name, arguments=", ".join(arguments))
+    template, depth = (_MODULE, 3) if isinstance(unit.node, ast.ClassDef) else (_FUNCTION, 2)
+    # The picture labels each input as `mark` was given it, so it gets its parameter's name.
+    names = _parameter_names(unit.node)
+    lines = [f"{names[each]} = {each}" for each in arguments if each in names]
+    lines.append(f"tdtutor.mark({', '.join(names.get(each, each) for each in arguments)})")
+    return template.format(name=name, marking=("\n" + "    " * depth).join(lines))
+
+
+def _parameter_names(node: ast.AST) -> dict[str, str]:
+    """Such as {"args[0]": "logits", "kwargs['logits']": "logits"}."""
+    if is_class := isinstance(node, ast.ClassDef):
+        node = next((each for each in node.body if getattr(each, "name", "") == "forward"), node)
+    if not isinstance(node, ast.FunctionDef):
+        return {}
+    by_place = [each.arg for each in (*node.args.posonlyargs, *node.args.args)][is_class:]
+    by_keyword = [each.arg for each in (*node.args.args, *node.args.kwonlyargs)]
+    names = {f"args[{at}]": name for at, name in enumerate(by_place)}
+    names |= {f"kwargs[{name!r}]": name for name in by_keyword}
+    return {given: name for given, name in names.items() if name not in _TAKEN}
 
 
 def batch_arguments(unit: Statement, runs_with: Callable[[Any], bool]) -> list[str]:

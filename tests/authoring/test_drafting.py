@@ -313,10 +313,13 @@ print(centred(torch.ones(()), torch.rand(4, 4), weights=torch.rand(4)).sum(1).to
 def test_the_comparison_marks_the_batch(scripts, in_this_process, source, fix, bug, batch):
     incident, names = Incident(*scripts(source.replace(fix, bug), source)), {}
     assert incident.trials.batch == batch
-    for cell in json.loads(drafted_notebook(incident, "x", "X", "start.ipynb"))["cells"]:
+    draft = drafted_notebook(incident, "x", "X", "start.ipynb")
+    for cell in json.loads(draft)["cells"]:
         if cell["cell_type"] == "code" and not cell["metadata"]:
             exec("".join(cell["source"]).partition("task = ")[0], names)
     assert ("marked" in names) == bool(batch)
+    marked = re.findall(r"tdtutor\.mark\((.*?)\)", str(draft))
+    assert marked == {0: [], 1: ["rows"], 2: ["table, weights"]}[len(batch)]
     if source is CENTRING:
         with names["tdtutor"].watch(follow=True) as watched:
             names["run"](names["marked"](names["centred"]))
