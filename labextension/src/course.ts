@@ -40,6 +40,9 @@ export class Course {
   readonly ready: Promise<void>;
   private asked = 0;
   private answered = 0;
+  /** This page's bookmarks. A status that was asked for up to `lastStale` may not hold one yet. */
+  private readonly sent = new Map<string, { bookmark: Bookmark; lastStale: number }>();
+  private saving: Promise<unknown> = Promise.resolve();
 
   constructor(private readonly server: ServerConnection.ISettings) {
     this.ready = this.refresh().catch(console.warn);
@@ -56,10 +59,25 @@ export class Course {
     const status = await this.request<Status>("status", {});
     if (turn < this.answered) return;
     this.answered = turn;
+    for (const [path, { bookmark, lastStale }] of this.sent) {
+      if (turn <= lastStale) status.bookmarks[path] = bookmark;
+    }
     if (JSON.stringify(status) !== JSON.stringify(this.status)) {
       this.status = status;
       this.changed.emit();
     }
+  }
+
+  /** The lesson may be opened again before the server has stored it. */
+  saveBookmark(path: string, bookmark: Bookmark): void {
+    const entry = { bookmark, lastStale: Infinity };
+    this.sent.set(path, entry);
+    this.status.bookmarks[path] = bookmark;
+    const send = async () => {
+      await this.post("bookmark", { path, bookmark });
+      entry.lastStale = this.asked;
+    };
+    this.saving = this.saving.then(send).catch(console.warn);
   }
 
   post<Reply>(route: string, body: object): Promise<Reply> {

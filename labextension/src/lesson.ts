@@ -28,7 +28,6 @@ export class Lesson {
   private readonly switch = element("label", "", this.everything, "Show everything");
   private readonly buttons: Record<"resume" | "reset" | "search", HTMLButtonElement>;
   private stored: Bookmark | undefined;
-  private saving: Promise<unknown> = Promise.resolve();
   /** Whether this page has run the notebook's first cell in the present kernel. */
   private isLive = false;
   private resuming: "" | "running" | "stopped" = "";
@@ -85,10 +84,7 @@ export class Lesson {
   remember(change: Partial<Bookmark>): void {
     this.stored = { ...this.bookmark, ...change };
     this.draw();
-    if (this.bar.isHidden) return;
-    const request = { path: this.panel.context.path, bookmark: this.stored };
-    this.course.status.bookmarks[request.path] = this.stored; // it may reopen before the next poll
-    this.saving = this.saving.then(() => this.course.post("bookmark", request)).catch(console.warn);
+    if (!this.bar.isHidden) this.course.saveBookmark(this.panel.context.path, this.stored);
   }
 
   async resume(dialogs: ISessionContextDialogs): Promise<void> {

@@ -7,7 +7,7 @@ from support.lab import PANEL, wait_until
 
 from tdtutor.course.manifest import builtin_folder
 
-LESSONS = ["button", "terminal", "reloaded", "updated", "refreshed", "saved"]
+LESSONS = ["button", "terminal", "reloaded", "updated", "refreshed", "saved", "reopened"]
 
 
 def type_unsaved(lab, name, text):
@@ -40,6 +40,22 @@ def test_a_cell_that_was_run_is_saved_even_if_it_fails_or_never_ends(site, lab):
     lab.page.wait_for_function("window.allSaved")  # none of them asked whether to overwrite
     lab.rewrite_and_run("six = 6", "import time; time.sleep(600)")
     wait_until(lambda: is_saved("sleep(600)"), seconds=60)
+    lab.shut_down_kernel()
+
+
+def test_a_lesson_that_reopens_before_its_bookmark_is_stored_keeps_its_place(lab):
+    lab.open("reopened.ipynb")
+    held = []
+    lab.page.route("**/tdtutor/bookmark*", lambda route: held.append(route), times=1)
+    lab.notebook().get_by_role("button", name="Skip and go on").click()
+    wait_until(lambda: lab.shown_cells() == 5 and held)
+    for _ in range(2):  # the page has taken in the first reply by the second
+        lab.page.wait_for_event("response", lambda reply: "tdtutor/status" in reply.url)
+    lab.reopen("reopened.ipynb")
+    try:
+        wait_until(lambda: lab.shown_cells() == 5, seconds=30)
+    finally:
+        held[0].continue_()
     lab.shut_down_kernel()
 
 

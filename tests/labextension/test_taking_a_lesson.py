@@ -14,13 +14,6 @@ def bookmark(site, name):
     return json.loads(path.read_text())["notebooks"].get(name, {}) if path.exists() else {}
 
 
-def reopen(lab, name):
-    """Close without saving, and come back to a new kernel."""
-    lab.shut_down_kernel()
-    lab.page.evaluate(f"() => {PANEL}.dispose()")
-    lab.open(name)
-
-
 def test_the_panel_is_open_at_first_with_parts_lessons_and_paths(lab):
     panel = lab.page.locator("#tdtutor-course")
     panel.get_by_text("0 of 4 solved").wait_for()
@@ -133,7 +126,7 @@ def test_resume_reruns_up_to_the_place_past_planned_errors(site, lab):
     toggle.get_by_text("NameError").first.wait_for()
     wait_until(lambda: bookmark(site, "resuming.ipynb").get("place"))
 
-    reopen(lab, "resuming.ipynb")
+    lab.reopen("resuming.ipynb")
     lab.bar().get_by_text("Resume where you were").wait_for()
     lab.bar().get_by_role("button", name="Resume").click()
     toggle = lab.notebook().locator(".jp-Cell").nth(7)

@@ -103,6 +103,12 @@ class Lab:
         self.command("docmanager:open", path=notebook)
         self.wait_for(notebook)
 
+    def reopen(self, notebook):
+        """Close without saving, and come back to a new kernel."""
+        self.shut_down_kernel()
+        self.page.evaluate(f"() => {PANEL}.dispose()")
+        self.open(notebook)
+
     def notebook(self):
         return self.page.locator("#" + self.page.evaluate(f"{PANEL}.id"))
 
