@@ -91,22 +91,32 @@ class Lab:
         self.page.evaluate(script, [name, args])
 
     def wait_for(self, notebook):
-        self.page.wait_for_function(
-            f"""name => window.jupyterapp && {PANEL}?.context?.path === name
-                && {PANEL}.sessionContext?.session?.kernel?.status === 'idle'
-                && {PANEL}.sessionContext.session.kernel.connectionStatus === 'connected'
-                && !document.querySelector('#jupyterlab-splash')""",
-            arg=notebook,
-        )
+        """Until it is the current notebook, with an idle kernel. A failure says what was seen."""
+        script = f"""() => {{
+            const panel = window.jupyterapp && {PANEL};
+            const kernel = panel?.sessionContext?.session?.kernel;
+            const hasSplash = !!document.querySelector('#jupyterlab-splash');
+            return [panel?.context?.path, kernel?.status, kernel?.connectionStatus, hasSplash] }}"""
+        wanted = [notebook, "idle", "connected", False]
+        try:
+            is_ready = f"wanted => String(({script})()) === String(wanted)"
+            self.page.wait_for_function(is_ready, arg=wanted)
+        except Exception as error:
+            error.add_note(f"Wanted {wanted}, and saw {self.page.evaluate(script)}")
+            raise
 
     def open(self, notebook):
         self.command("docmanager:open", path=notebook)
         self.wait_for(notebook)
 
     def reopen(self, notebook):
-        """Close without saving, and come back to a new kernel."""
+        """Close with no trace of a run in the file, and come back to a new kernel."""
         self.shut_down_kernel()
-        self.page.evaluate(f"() => {PANEL}.dispose()")
+        self.command("notebook:clear-all-cell-outputs")
+        # This save waits for any other, which would fail with a dialog once the panel is gone.
+        self.page.evaluate(
+            f"async () => {{ const panel = {PANEL}; await panel.context.save(); panel.dispose() }}"
+        )
         self.open(notebook)
 
     def notebook(self):
