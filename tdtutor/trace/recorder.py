@@ -229,7 +229,7 @@ class Recorder(TorchFunctionMode):
         graph.latest = node
         self.calls[node.library] += 1
         if (follower := self.follower) is not None and follower.shadows:
-            follower.recorded(graph.node_of(outputs[0]), inputs, outputs[0])
+            follower.recorded(graph.node_of(outputs[0]), inputs, outputs)
         if len(known) > graph.tensor_limit:
             graph.forget_dead()
 

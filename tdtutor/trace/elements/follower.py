@@ -71,6 +71,7 @@ class Follower:
         self._live: dict[int, Batch] = {}
         self._carrier = Carrier(self.flow, self._live, self.lose)
         self._ops: dict[object, Op] = {}
+        self._ends: set[TensorNode] = set()  # losses, and numbers that left torch
         self._placed = 0  # events that have their node
 
     @staticmethod
@@ -187,7 +188,7 @@ class Follower:
             self.on_nested(args[0], result)
         return result
 
-    def recorded(self, node: TensorNode, inputs: list[Tensor], result: Tensor) -> None:
+    def recorded(self, node: TensorNode, inputs: list[Tensor], outputs: list[Tensor]) -> None:
         """The recorder has made a node of the call."""
         events = self.flow.events
         while self._placed < len(events):
@@ -195,8 +196,10 @@ class Follower:
             self._placed += 1
         if self.is_paused:
             return
-        if self.is_whole_program:
-            self.shadows.note_call(inputs, result, node.is_in_place)
+        result, *by_products = outputs
+        if self.is_whole_program:  # A by-product, as an RNN's last state, goes with the result.
+            for shadow in filter(None, map(self.shadows.of, (*inputs, *by_products))):
+                shadow.readers.add(node)
         if (role := self.roles.get(node)) is None:
             self._note_unseen(inputs)
         if role is None or (node.name in MOVERS and role and Role.PICKS_PADDING not in role):
@@ -258,6 +261,7 @@ class Follower:
     ) -> None:
         """These elements have reached an end, so the events in their labels are leaks."""
         batch.has_arrived = True
+        self._ends.update([end] if end else [])
         self.flow.batch, self.flow.operation = batch, end.name if end else ""
         if counts_padding and labels.ndim == 1 and labels[ch.PADDING]:
             cleared = ch.with_channel(labels, ch.PADDING, 0)
@@ -298,10 +302,13 @@ class Follower:
             return
         if shadow.size == 1:
             self.settle(labels.reshape(-1), batch, None, counts_padding)
-        # A mask may yet remove it. One that went into a loss that had no leak has met its mask.
-        elif (shadow.is_unread or not batch.backwards) and not self.leaks:
+        # A mask may yet remove it. One that fed an end that had no leak has met its mask.
+        elif not self.leaks and not (batch.backwards and self._fed_an_end(shadow)):
             why = "a kept tensor mixes this batch's pieces: print it inside the block to see how"
             self.lost.setdefault((batch.sites[0] and batch.sites[0].place, why), batch.sites[0])
+
+    def _fed_an_end(self, shadow: Shadow) -> bool:
+        return any(node in shadow.readers for end in self._ends for node, _ in end.ancestors())
 
     def close(self) -> None:
         for batch in list(self._live.values()) if self.is_whole_program else ():

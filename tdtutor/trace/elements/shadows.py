@@ -24,7 +24,7 @@ class Shadow:
     """
 
     __slots__ = (
-        *("batch", "cells", "dtype", "grain", "is_unread", "item_size"),
+        *("batch", "cells", "dtype", "grain", "readers", "item_size"),
         *("labels", "layout", "size", "ref"),
     )
 
@@ -35,7 +35,7 @@ class Shadow:
         self.labels: Labels | None = None
         self.cells: Labels | None = None
         self.grain = size
-        self.is_unread = False  # a call's first result, from which nothing has been computed
+        self.readers: set[object] = set()  # the nodes of the calls that were given it
 
     def read(self, tensor: Tensor) -> Labels | None:
         layout = shape, strides, offset = _layout_of(tensor)
@@ -107,15 +107,6 @@ class Shadows(dict[int, Shadow]):
 
     def drop(self, tensor: Tensor) -> None:
         self.pop(storage_id(tensor), None)
-
-    def note_call(self, inputs: list[Tensor], result: Tensor, is_in_place: bool) -> None:
-        """Taking a view neither reads a storage nor writes it."""
-        made, given = self.of(result), [self.of(tensor) for tensor in inputs]
-        for shadow in given:
-            if shadow and shadow is not made:
-                shadow.is_unread = False
-        if made and (is_in_place or made not in given):
-            made.is_unread = True
 
     def write(self, tensor: Tensor, labels: Labels | None, batch: int) -> None:
         """A storage holds one batch's labels: those of an earlier batch go."""

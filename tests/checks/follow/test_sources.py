@@ -198,13 +198,20 @@ def summed_in_place(losses, mask):
     return total
 
 
+def compared_too(losses, mask):
+    means = losses.detach().mean(1)
+    torch.gt(means, 0)
+    return means
+
+
 KEPT = {
     "a mean over the padding": (lambda losses, mask: losses.mean(1).detach(), False),
     "a copy of one": (lambda losses, mask: losses.mean(1).detach().clone(), False),
     "a running total": (summed_in_place, False),
     "a masked mean": (lambda losses, mask: (losses * mask).sum(1) / mask.sum(1), True),
     "the losses before their mask": (lambda losses, mask: losses, True),
-    "a state that is not read": (lambda losses, mask: nn.GRU(1, 2)(losses.T[..., None]), True),
+    "a second result": (lambda losses, mask: torch.std_mean(losses.detach(), 1)[1], False),
+    "one that is also compared": (compared_too, False),
 }
 
 
